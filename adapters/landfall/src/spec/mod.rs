@@ -1,0 +1,137 @@
+//! A pipeline as data.
+
+#[cfg(feature = "folder")]
+mod folder;
+mod sink;
+mod source;
+mod text;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use landfall_core::{
+    Append, ColumnRule, DateOrder, DecimalMark, Error, History, KeyCase, Mode, OnDrift, Pipeline, PipelineBuilder, Result,
+    Snapshot, Staging, Upsert, Workers,
+};
+use serde::Deserialize;
+
+use self::sink::SinkSpec;
+use self::source::SourceSpec;
+use self::text::Names;
+
+/// A pipeline that serde can read, from TOML or any other format. Unknown keys are errors.
+///
+/// ```
+/// let spec = landfall::Spec::from_toml(r#"
+///     name = "contacts"
+///     source = { type = "folder", url = "exports" }
+///     merge = { type = "upsert", key = ["id"], latest_by = "modifiedon" }
+///     sink = { url = "sqlite:contacts.db", table = "contacts" }
+/// "#)?;
+/// let contacts = spec.build()?;
+/// # Ok::<(), landfall::Error>(())
+/// ```
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Spec {
+    name: String,
+    threads: Option<usize>,
+    memory_mib: Option<usize>,
+    source: SourceSpec,
+    #[serde(default)]
+    columns: BTreeMap<String, ColumnRule>,
+    merge: MergeSpec,
+    sink: SinkSpec,
+    #[serde(skip)]
+    base: PathBuf,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct MergeSpec {
+    #[serde(rename = "type")]
+    mode: Mode,
+    #[serde(default)]
+    key: Names,
+    #[serde(default)]
+    optional_key: Names,
+    #[serde(default)]
+    key_case: KeyCase,
+    latest_by: Option<String>,
+    deleted_when: Option<String>,
+    snapshot: Option<Snapshot>,
+    #[serde(default)]
+    accept: Names,
+    max_delete_share: Option<f64>,
+    #[serde(default)]
+    on_drift: OnDrift,
+}
+
+/// Applies a setting if it is given.
+fn set<B, T>(builder: B, setting: Option<T>, apply: impl FnOnce(B, T) -> B) -> B {
+    match setting {
+        Some(setting) => apply(builder, setting),
+        None => builder,
+    }
+}
+
+impl Spec {
+    /// Reads a TOML file. Paths in it are relative to its folder.
+    pub fn from_path(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let text = std::fs::read_to_string(path).map_err(|cause| Error::config("cannot read the spec").caused_by(cause));
+        let spec = text.and_then(|text| Self::from_toml(&text)).map_err(|error| error.at(path.display()))?;
+        Ok(spec.relative_to(path.parent().unwrap_or(path)))
+    }
+
+    /// Reads TOML. An error names its line, and for a misspelt key the nearest one.
+    pub fn from_toml(text: &str) -> Result<Self> {
+        toml::from_str(text).map_err(|error| text::explain(&error, text))
+    }
+
+    /// Takes paths as relative to this folder, rather than to the working one.
+    #[must_use]
+    pub fn relative_to(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.base = folder.into();
+        self
+    }
+
+    /// The standard stager with this spec's column settings, to add a transform to.
+    pub fn staging(&self) -> Staging {
+        let source = &self.source;
+        let staging = self.columns.iter().fold(Staging::new(), |staging, (name, rule)| staging.column(name, rule.clone()));
+        let staging = set(staging, source.select.clone(), |staging, select| staging.select(select.0));
+        let staging = set::<_, DecimalMark>(staging, source.decimal_mark, Staging::decimal_mark);
+        set::<_, DateOrder>(staging, source.date_order, Staging::date_order).null_values(source.null_values.0.clone())
+    }
+
+    /// A builder with these settings, to add to. `${NAME}` in a URL is read from the environment now.
+    pub fn builder(&self) -> Result<PipelineBuilder> {
+        let merge = self.merge.clone();
+        let builder = Pipeline::builder(&self.name).stager(self.staging());
+        let builder = match merge.mode {
+            Mode::Upsert => builder.merger(Upsert),
+            Mode::History => builder.merger(History),
+            Mode::Append => builder.merger(Append),
+        };
+        let builder = builder.key(merge.key.0).optional_key(merge.optional_key.0).key_case(merge.key_case);
+        let builder = set(builder.accept(merge.accept.0).on_drift(merge.on_drift), merge.latest_by, PipelineBuilder::latest_by);
+        let builder = set(builder, merge.deleted_when, PipelineBuilder::deleted_when);
+        let builder = set(builder, merge.snapshot, PipelineBuilder::snapshot);
+        let builder = set(builder, merge.max_delete_share, PipelineBuilder::max_delete_share);
+        let builder = set(builder, self.threads.map(Workers::new).transpose()?, PipelineBuilder::workers);
+        let builder = set(builder, self.memory_mib.map(|mib| mib.saturating_mul(1 << 20)), PipelineBuilder::memory);
+        let builder = set(builder, self.source.watermark()?, PipelineBuilder::watermark);
+        Ok(builder.source(self.source.open(&self.base)?).sink(self.sink.open(&self.base)?))
+    }
+
+    /// The pipeline.
+    pub fn build(&self) -> Result<Pipeline> {
+        self.builder()?.build()
+    }
+}
+
+/// The error for an adapter that was left out of the build.
+fn needs_feature(what: &str, feature: &str) -> Error {
+    Error::config(format!("{what} needs the `{feature}` feature of the landfall crate"))
+}

@@ -1,0 +1,78 @@
+//! The spec's `[source]`.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use landfall_core::chrono::TimeDelta;
+use landfall_core::{ColumnWatermark, DateOrder, DecimalMark, Error, Result, Source};
+use serde::Deserialize;
+
+use super::text::{Location, Names};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Kind {
+    Folder,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[cfg_attr(not(feature = "folder"), expect(dead_code, reason = "the keys are known even where their adapter is left out"))]
+pub(super) struct SourceSpec {
+    #[serde(rename = "type")]
+    kind: Kind,
+    pub url: Location,
+
+    pub select: Option<Names>,
+    #[serde(default)]
+    pub null_values: Names,
+    pub decimal_mark: Option<DecimalMark>,
+    pub date_order: Option<DateOrder>,
+
+    pub as_of: Option<String>,
+    pub subfolders: Option<bool>,
+    pub include: Option<Names>,
+    pub exclude: Option<Names>,
+    pub settle_seconds: Option<f64>,
+    pub sheet: Option<String>,
+    pub table: Option<String>,
+    pub range: Option<String>,
+    pub header: Option<HeaderSpec>,
+    pub delimiter: Option<char>,
+    pub encoding: Option<String>,
+    #[cfg(feature = "folder")]
+    pub short_rows: Option<crate::ShortRows>,
+    #[cfg(feature = "folder")]
+    pub limits: Option<crate::Limits>,
+
+    cursor: Option<String>,
+    lookback_seconds: Option<u32>,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(untagged, expecting = "`header` is a row number, or false")]
+#[cfg_attr(not(feature = "folder"), expect(dead_code, reason = "the keys are known even where their adapter is left out"))]
+pub(super) enum HeaderSpec {
+    Row(u64),
+    Present(bool),
+}
+
+impl SourceSpec {
+    pub(super) fn watermark(&self) -> Result<Option<ColumnWatermark>> {
+        let lookback = self.lookback_seconds.map(|seconds| TimeDelta::seconds(seconds.into()));
+        match &self.cursor {
+            Some(column) => Ok(Some(super::set(ColumnWatermark::new(column), lookback, ColumnWatermark::lookback))),
+            None if lookback.is_some() => Err(Error::config("`lookback_seconds` needs a `cursor`")),
+            None => Ok(None),
+        }
+    }
+
+    pub(super) fn open(&self, base: &Path) -> Result<Arc<dyn Source>> {
+        match self.kind {
+            #[cfg(feature = "folder")]
+            Kind::Folder => Ok(Arc::new(super::folder::open(self, base)?)),
+            #[cfg(not(feature = "folder"))]
+            Kind::Folder => Err(super::needs_feature("a folder source", "folder")),
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! Landfall as its users see it: real files, real databases and real processes.
+#![allow(clippy::unwrap_used, clippy::panic, reason = "helpers of tests")]
+
+mod damaged;
+mod delimited;
+mod fixtures;
+mod folders;
+mod forms;
+mod main_job;
+mod processes;
+mod site;
+mod spec;
+mod sqlite;
+mod workbooks;

@@ -1,0 +1,220 @@
+//! SQLite.
+
+mod define;
+mod rows;
+mod values;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use futures::stream::{self, BoxStream, StreamExt};
+use landfall_core::names::LOAD_ID;
+use landfall_core::{Access, Change, ColumnDef, Error, ErrorKind, Part, RefusedRow, Result, Sink, Table, Transaction};
+use polars::prelude::DataFrame;
+use rusqlite::{Connection, ErrorCode, OpenFlags};
+
+use self::rows::Target;
+use self::values::Quirks;
+
+/// A table in a SQLite file, as a sink. The file is created by the first run.
+#[derive(Debug, Clone)]
+pub struct Sqlite {
+    path: PathBuf,
+    table: String,
+    lock_timeout: Duration,
+}
+
+impl Sqlite {
+    /// The table of this name in the file at `path`.
+    pub fn new(path: impl Into<PathBuf>, table: impl Into<String>) -> Self {
+        Self { path: path.into(), table: table.into(), lock_timeout: crate::LOCK_TIMEOUT }
+    }
+
+    /// How long a run waits for others to let go of the file. The default is an hour.
+    #[must_use]
+    pub fn lock_timeout(mut self, timeout: Duration) -> Self {
+        self.lock_timeout = timeout;
+        self
+    }
+}
+
+fn quote(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+fn list(names: &[String]) -> String {
+    names.iter().map(|name| quote(name)).collect::<Vec<_>>().join(", ")
+}
+
+fn failed(cause: rusqlite::Error) -> Error {
+    match cause.sqlite_error_code() {
+        Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => Error::new(ErrorKind::Unavailable, "SQLite is in use").caused_by(cause),
+        _ => Error::storage("SQLite failed").caused_by(cause),
+    }
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|cause| Error::internal("SQLite's thread stopped").caused_by(cause))?
+}
+
+/// Runs `produce` on a thread of its own, a piece ahead of the reader. It is told when the reader has gone.
+fn streamed<T: Send + 'static>(
+    produce: impl FnOnce(&dyn Fn(T) -> bool) -> Result<()> + Send + 'static,
+) -> BoxStream<'static, Result<T>> {
+    let (sender, mut receiver) = tokio::sync::mpsc::channel(1);
+    let produced = tokio::task::spawn_blocking(move || produce(&|piece| sender.blocking_send(piece).is_ok()));
+    let end = stream::once(blocking_end(produced)).filter_map(|end| async { end.err().map(Err) });
+    stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(end).boxed()
+}
+
+async fn blocking_end(task: tokio::task::JoinHandle<Result<()>>) -> Result<()> {
+    task.await.map_err(|cause| Error::internal("SQLite's thread stopped").caused_by(cause))?
+}
+
+fn open(path: &Path, access: Access) -> Result<Connection> {
+    if path.as_os_str().is_empty() || path == Path::new(":memory:") {
+        return Err(Error::config("SQLite needs a file, which must outlast the run; for a table in memory use `MemorySink`"));
+    }
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    // Only a run that writes may create the file.
+    let opened = if access == Access::Write || path.exists() { Connection::open_with_flags(path, flags) } else { Connection::open_in_memory() };
+    opened.map_err(failed)
+}
+
+fn begin(path: &Path, table: &str, access: Access) -> Result<Connection> {
+    let db = open(path, access)?;
+    let start = || {
+        db.busy_timeout(Duration::from_millis(200))?;
+        // Dropping a table deletes its rows first, so in a rebuild, enforced keys would cascade into the user's tables.
+        let enforces = "SELECT NOT EXISTS (SELECT 1 FROM pragma_table_info(?1) WHERE name = ?2) OR EXISTS (SELECT 1 FROM pragma_foreign_key_list(?1))";
+        let enforces: bool = db.query_row(enforces, [table, LOAD_ID], |row| row.get(0))?;
+        db.pragma_update(None, "foreign_keys", enforces)?;
+        db.pragma_update(None, "cache_size", -64 * 1024)?;
+        db.execute_batch(if access == Access::Read { "BEGIN; SELECT 1 FROM sqlite_schema LIMIT 0" } else { "BEGIN IMMEDIATE" })?;
+        // From here on it waits only for readers, at the commit.
+        db.busy_timeout(Duration::from_secs(60))
+    };
+    start().map_err(failed)?;
+    Ok(db)
+}
+
+#[async_trait]
+impl Sink for Sqlite {
+    async fn begin(&self, access: Access) -> Result<Box<dyn Transaction>> {
+        crate::check_table_name(&self.table)?;
+        let started = Instant::now();
+        loop {
+            // Short waits, so that a run which is dropped stops waiting.
+            let (path, table) = (self.path.clone(), self.table.clone());
+            match blocking(move || begin(&path, &table, access)).await {
+                Err(error) if error.kind() == ErrorKind::Unavailable && started.elapsed() < self.lock_timeout => {}
+                Err(error) => return Err(error.at(self.path.display())),
+                Ok(db) => {
+                    let session = Session { db, quirks: HashMap::new(), needs_index: access != Access::Read };
+                    return Ok(Box::new(SqliteTransaction { table: self.table.clone(), session: Arc::new(Mutex::new(session)) }));
+                }
+            }
+        }
+    }
+
+    fn column_name(&self, name: &str) -> String {
+        name.replace('\0', "")
+    }
+}
+
+/// Closing the connection rolls back whatever is not committed.
+struct Session {
+    db: Connection,
+    /// Those of the user's table.
+    quirks: HashMap<String, Quirks>,
+    needs_index: bool,
+}
+
+impl Session {
+    fn target<'a>(&'a self, name: &'a str, table: &'a Table) -> Target<'a> {
+        static NONE: std::sync::LazyLock<HashMap<String, Quirks>> = std::sync::LazyLock::new(HashMap::new);
+        Target { db: &self.db, name, table, quirks: if table.part == Part::Rows { &self.quirks } else { &NONE } }
+    }
+
+    fn describe(&mut self, name: &str, part: Part) -> Result<Option<Vec<ColumnDef>>> {
+        let (columns, quirks) = define::describe(&self.db, name).map_err(failed)?.unzip();
+        if part == Part::Rows {
+            self.quirks = quirks.unwrap_or_default();
+        }
+        Ok(columns)
+    }
+}
+
+struct SqliteTransaction {
+    table: String,
+    session: Arc<Mutex<Session>>,
+}
+
+impl SqliteTransaction {
+    /// Runs `work` off the executor, with the name of a part.
+    async fn with<T: Send + 'static>(&self, part: Part, work: impl FnOnce(&mut Session, &str) -> Result<T> + Send + 'static) -> Result<T> {
+        let (session, name) = (self.session.clone(), part.name(&self.table));
+        blocking(move || work(&mut session.lock().unwrap_or_else(PoisonError::into_inner), &name)).await
+    }
+}
+
+#[async_trait]
+impl Transaction for SqliteTransaction {
+    async fn describe(&mut self, part: Part) -> Result<Option<Vec<ColumnDef>>> {
+        self.with(part, move |session, name| session.describe(name, part)).await
+    }
+
+    async fn create(&mut self, table: &Table) -> Result<()> {
+        let table = table.clone();
+        self.with(table.part, move |session, name| define::create(&session.db, name, &table).map_err(failed)).await
+    }
+
+    async fn alter(&mut self, old: &Table, new: &Table) -> Result<()> {
+        let (part, old, new) = (new.part, old.clone(), new.clone());
+        let alter = move |session: &mut Session, name: &str| {
+            define::alter(&session.db, name, &old, &new)?;
+            session.describe(name, new.part).map(drop)
+        };
+        self.with(part, alter).await
+    }
+
+    async fn remove(&mut self, part: Part) -> Result<()> {
+        let remove = move |session: &mut Session, name: &str| {
+            session.db.execute_batch(&format!("DROP TABLE IF EXISTS {}", quote(name))).map_err(failed)?;
+            session.describe(name, part).map(drop)
+        };
+        self.with(part, remove).await
+    }
+
+    async fn fetch(&mut self, table: &Table, columns: &[String], keys: &DataFrame) -> Result<DataFrame> {
+        let (part, table, columns, keys) = (table.part, table.clone(), columns.to_vec(), keys.clone());
+        let fetch = move |session: &mut Session, name: &str| {
+            if part == Part::Rows && std::mem::take(&mut session.needs_index) {
+                define::index_key(&session.db, name, &table.key[..keys.width()]).map_err(failed)?;
+            }
+            session.target(name, &table).fetch(&columns, &keys)
+        };
+        self.with(part, fetch).await
+    }
+
+    async fn scan<'a>(&'a mut self, table: &Table, columns: &[String], where_null: Option<&str>) -> Result<BoxStream<'a, Result<DataFrame>>> {
+        let (session, name) = (self.session.clone(), table.part.name(&self.table));
+        let (table, columns, where_null) = (table.clone(), columns.to_vec(), where_null.map(String::from));
+        Ok(streamed(move |send| {
+            let session = session.lock().unwrap_or_else(PoisonError::into_inner);
+            session.target(&name, &table).scan(&columns, where_null.as_deref(), send)
+        }))
+    }
+
+    async fn apply(&mut self, table: &Table, changes: &[Change]) -> Result<Vec<RefusedRow>> {
+        let (table, changes) = (table.clone(), changes.to_vec());
+        self.with(table.part, move |session, name| session.target(name, &table).apply(&changes)).await
+    }
+
+    async fn commit(self: Box<Self>) -> Result<()> {
+        self.with(Part::Rows, |session, _| session.db.execute_batch("COMMIT").map_err(failed)).await
+    }
+}

@@ -1,0 +1,112 @@
+//! How types and values are kept in SQLite, which has only integers, floats, text and bytes.
+
+use landfall_core::{ColumnDef, Type, Value};
+use rusqlite::types::ValueRef;
+
+/// The declared type of a column. One that holds `TEXT` keeps SQLite from turning decimals into floats.
+pub(super) fn type_name(ty: Type) -> String {
+    match ty {
+        Type::Decimal(precision, scale) => return format!("DECIMAL_TEXT({precision},{scale})"),
+        Type::Empty => "UNKNOWN",
+        Type::Text => "TEXT",
+        Type::Integer => "INTEGER",
+        Type::Float => "REAL",
+        Type::Boolean => "BOOLEAN",
+        Type::Date => "DATE",
+        Type::Time => "TIME",
+        Type::Timestamp => "TIMESTAMP",
+        Type::TimestampUtc => "TIMESTAMPTZ",
+        Type::Duration => "DURATION",
+        Type::Guid => "UUID",
+        Type::Binary => "BLOB",
+    }
+    .into()
+}
+
+/// The type that a declared type stands for, or `None` if it says nothing.
+pub(super) fn declared_type(declared: &str) -> Option<Type> {
+    let declared = declared.to_ascii_uppercase();
+    let (name, size) = declared.split_once('(').map_or((&*declared, ""), |(name, size)| (name, size.trim_end_matches(')')));
+    let has = |words: &[&str]| words.iter().any(|word| name.contains(word));
+    let (precision, scale) = size.split_once(',').unwrap_or((size, "0"));
+    let decimal = format!("decimal({precision},{scale})").parse().ok();
+    Some(match name.trim() {
+        "UNKNOWN" => Type::Empty,
+        "DATE" => Type::Date,
+        "TIME" => Type::Time,
+        "DURATION" => Type::Duration,
+        "TIMESTAMPTZ" | "TIMESTAMP WITH TIME ZONE" | "DATETIMEOFFSET" => Type::TimestampUtc,
+        "UUID" | "GUID" | "UNIQUEIDENTIFIER" => Type::Guid,
+        "BOOLEAN" | "BOOL" | "BIT" => Type::Boolean,
+        _ if has(&["TIMESTAMP", "DATETIME"]) => Type::Timestamp,
+        _ if has(&["DECIMAL", "NUMERIC"]) => decimal.unwrap_or(Type::Float),
+        _ if has(&["INT"]) => Type::Integer,
+        _ if has(&["CHAR", "CLOB", "TEXT", "STRING", "JSON"]) => Type::Text,
+        _ if has(&["BLOB", "BINARY"]) => Type::Binary,
+        _ if has(&["REAL", "FLOA", "DOUB", "MONEY", "NUMBER"]) => Type::Float,
+        _ => return None,
+    })
+}
+
+/// What a column does to the values written to it, beyond its type.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Quirks {
+    /// SQLite turns text that spells a number into that number, and keeps 15 digits of it.
+    pub makes_numbers: bool,
+    /// Its timestamps have a space in place of the `T`, as SQLite's own functions write them.
+    pub spaced: bool,
+}
+
+impl Quirks {
+    pub(super) fn of(declared: &str, sample: Option<&str>) -> Self {
+        let declared = declared.to_ascii_uppercase();
+        let keeps_text = declared.is_empty() || declared == "ANY" || ["CHAR", "CLOB", "TEXT", "BLOB"].iter().any(|word| declared.contains(word));
+        Self { makes_numbers: !keeps_text, spaced: sample.is_some_and(|sample| sample.as_bytes().get(10) == Some(&b' ')) }
+    }
+
+    /// Why the column would not give a value back, if it would not.
+    pub(super) fn would_change(self, value: Value<'_>) -> Option<String> {
+        let changes = self.makes_numbers
+            && match value {
+                Value::Decimal(..) => value.convert(Type::Integer).is_none() && value.convert(Type::Float).is_none_or(|float| float.to_string() != value.to_string()),
+                Value::Text(text) => text.trim().parse::<f64>().is_ok_and(|number| number.is_finite() && Value::Float(number).to_string() != text),
+                _ => false,
+            };
+        changes.then(|| format!("the column stores \"{value}\" as a number, which would change it"))
+    }
+}
+
+/// A value as SQLite takes it. `spelling` is room for its text.
+#[inline]
+pub(super) fn write<'a>(value: Value<'a>, column: &ColumnDef, quirks: Quirks, spelling: &'a mut String) -> ValueRef<'a> {
+    spelling.clear();
+    match value {
+        Value::Null => return ValueRef::Null,
+        Value::Boolean(truth) => return ValueRef::Integer(truth.into()),
+        Value::Integer(number) if column.ty != Type::Text => return ValueRef::Integer(number),
+        // SQLite would store NaN as null, so it goes as text.
+        Value::Float(number) if !number.is_nan() && column.ty != Type::Text => return ValueRef::Real(number),
+        Value::Text(text) => return ValueRef::Text(text.as_bytes()),
+        Value::Binary(bytes) if column.ty != Type::Text => return ValueRef::Blob(bytes),
+        // An inferred scale can grow, and the text should not depend on when a row was written.
+        Value::Decimal(..) if !column.inferred && column.ty != Type::Text => value.spell_padded(spelling),
+        _ => value.spell(spelling),
+    }
+    if quirks.spaced && matches!(value, Value::Timestamp(_) | Value::TimestampUtc(_)) {
+        spelling.replace_range(10..11, " ");
+    }
+    ValueRef::Text(spelling.as_bytes())
+}
+
+/// A stored value, before it is converted to its column's type.
+#[inline]
+pub(super) fn read(stored: ValueRef<'_>, ty: Type) -> Value<'_> {
+    match stored {
+        ValueRef::Null => Value::Null,
+        ValueRef::Integer(number) => Value::Integer(number),
+        ValueRef::Real(number) => Value::Float(number),
+        ValueRef::Text(b"NaN") if ty == Type::Float => Value::Float(f64::NAN),
+        ValueRef::Text(text) => std::str::from_utf8(text).map_or(Value::Error("text that is not UTF-8"), Value::Text),
+        ValueRef::Blob(bytes) => Value::Binary(bytes),
+    }
+}

@@ -1,0 +1,95 @@
+//! Finds the delimiter and the header of delimited text, from its start.
+
+use std::collections::BTreeMap;
+
+use landfall_core::{Error, Result, Value};
+
+use super::split::{Record, Splitter};
+use crate::header::{self, Candidate, Found, Needed, SEARCHED_ROWS};
+use crate::{Header, ReadOptions};
+
+const DELIMITERS: [u8; 4] = *b",;\t|";
+
+/// How the text reads with one delimiter.
+#[derive(Debug)]
+pub(super) struct Layout {
+    pub splitter: Splitter,
+    pub found: Found,
+    /// The header's cells. With no header, as many blanks as most rows have cells.
+    pub names: Vec<String>,
+    /// How many cells most rows have, trailing separators included.
+    pub usual_cells: usize,
+    pub note: Option<String>,
+    /// How many rows, from the header on, have the header's number of cells.
+    fitting: usize,
+}
+
+impl Layout {
+    fn rank(&self) -> (usize, bool, usize, usize) {
+        (self.found.named, self.names.len() > 1, self.fitting, self.names.len())
+    }
+}
+
+/// `text` starts on `line`, and is enough to hold the header and some rows.
+pub(super) fn sniff(text: &str, is_all: bool, line: u64, declared: Option<u8>, options: &ReadOptions, needed: &Needed) -> Result<Layout> {
+    let delimiters = declared.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
+    let mut layouts = Vec::new();
+    let mut failure = None;
+    for &delimiter in delimiters {
+        match layout(Splitter { delimiter, limits: options.limits }, text, is_all, line, options.header, needed) {
+            Ok(layout) => layouts.push(layout),
+            Err(error) => failure = failure.or(Some((delimiter, error))).filter(|(delimiter, _)| text.as_bytes().contains(delimiter) || layouts.is_empty()),
+        }
+    }
+    layouts.reverse();
+    layouts.sort_by_key(Layout::rank);
+    let best = layouts.pop();
+    // One column is what is left when the true delimiter has failed, unless it is the very column that is needed.
+    let is_leftover = |best: &Layout| best.names.len() == 1 && best.found.named == 0;
+    match (best, failure) {
+        (None, Some((_, error))) => Err(error),
+        (Some(best), Some((delimiter, error))) if is_leftover(&best) && best.names[0].as_bytes().contains(&delimiter) => Err(error),
+        (Some(best), _) => match layouts.pop().filter(|second| second.rank() == best.rank() && best.names.len() > 1) {
+            Some(second) => {
+                let [a, b] = [best, second].map(|layout| char::from(layout.splitter.delimiter));
+                Err(Error::input(format!("both {a:?} and {b:?} could be between its cells; set `delimiter`")))
+            }
+            None => Ok(best),
+        },
+        (None, None) => Err(Error::internal("no delimiter was tried")),
+    }
+}
+
+fn layout(splitter: Splitter, mut text: &str, is_all: bool, mut line: u64, setting: Header, needed: &Needed) -> Result<Layout> {
+    let (mut records, mut record) = (Vec::new(), Record::default());
+    while !text.is_empty() && records.len() < SEARCHED_ROWS {
+        let taken = match splitter.split(text, is_all, line, &mut record) {
+            Ok(Some(taken)) => taken,
+            Err(error) if records.is_empty() => return Err(error),
+            // The real read comes to the same fault, if this is the delimiter.
+            Ok(None) | Err(_) => break,
+        };
+        if record.extent() > 0 && !matches!(setting, Header::Row(header) if line < header) {
+            records.push((line, record.clone()));
+        }
+        (text, line) = (&text[taken.bytes..], line + taken.lines);
+    }
+    let rows: Vec<_> = records.iter().map(|(line, record)| candidate(*line, record)).collect();
+    let found = header::find(&rows, setting, needed)?;
+
+    let table = || records.iter().filter(|(line, _)| *line >= found.line).map(|(_, record)| record);
+    let mut counts = BTreeMap::<usize, usize>::new();
+    table().for_each(|record| *counts.entry(record.len()).or_default() += 1);
+    let usual_cells = counts.into_iter().max_by_key(|(_, rows)| *rows).map_or(0, |(cells, _)| cells);
+    let mut names: Vec<_> = match table().next().filter(|_| found.line > 0) {
+        Some(header) => header.cells().map(String::from).collect(),
+        None => vec![String::new(); usual_cells],
+    };
+    names.truncate(splitter.limits.columns);
+    let fitting = table().filter(|record| record.len() >= names.len().min(usual_cells) && record.extent() <= names.len()).count();
+    Ok(Layout { splitter, found, usual_cells, fitting, note: header::skipped_note(&rows, found, setting), names })
+}
+
+fn candidate(line: u64, record: &Record) -> Candidate<'_> {
+    Candidate { line, cells: record.cells().map(Value::Text).filter(|cell| !cell.is_blank()).collect() }
+}

@@ -1,0 +1,58 @@
+//! Parquet files, a row group at a time.
+
+use std::io::Cursor;
+
+use bytes::Bytes;
+use landfall_core::{Batch, Error, Result};
+use polars::prelude::{DataFrame, ParallelStrategy, ParquetReader, PolarsError, SerReader};
+
+use crate::{Batches, Limits};
+
+fn damaged(cause: PolarsError) -> Error {
+    Error::input("it is damaged, or is still being written").caused_by(cause)
+}
+
+pub(crate) fn read(bytes: Bytes, limits: &Limits) -> Result<Batches> {
+    let limits = *limits;
+    let open = move || ParquetReader::new(Cursor::new(bytes.clone())).read_parallel(ParallelStrategy::None);
+    let metadata = open().get_metadata().map_err(damaged)?.clone();
+    let columns = metadata.schema().columns().len();
+    limits.check_columns(columns)?;
+    // Runs of equal values take no room in the file, so the cells are counted too.
+    let sizes = metadata.row_groups.iter().map(|group| group.total_byte_size().max(group.num_rows().saturating_mul(columns)));
+    limits.check_unpacked(sizes.fold(0, usize::saturating_add) as u64)?;
+
+    let mut heights: Vec<_> = metadata.row_groups.iter().map(|group| group.num_rows()).collect();
+    heights.extend(heights.is_empty().then_some(0));
+    let (mut next_row, mut unpacked) = (0, 0);
+    let groups = heights.into_iter().flat_map(move |height| {
+        let (first, mut reader) = (next_row, open().with_slice(Some((next_row, height))));
+        next_row += height;
+        reader.set_metadata(metadata.clone());
+        let checked = reader.finish().map_err(damaged).and_then(|group| {
+            unpacked += group.estimated_size() as u64;
+            limits.check_unpacked(unpacked).and_then(|()| check_cells(&group, &limits)).map(|()| group)
+        });
+        batches(checked, first)
+    });
+    Ok(Box::new(groups))
+}
+
+fn check_cells(group: &DataFrame, limits: &Limits) -> Result<()> {
+    group.columns().iter().try_for_each(|column| {
+        let texts = column.str().into_iter().flat_map(|texts| texts.iter().flatten().map(str::len));
+        let bytes = column.binary().into_iter().flat_map(|bytes| bytes.iter().flatten().map(<[u8]>::len));
+        limits.check_cell(texts.chain(bytes).max().unwrap_or(0)).map_err(|error| error.at(format!("column {:?}", column.name())))
+    })
+}
+
+fn batches(group: Result<DataFrame>, first: usize) -> Batches {
+    let group = match group {
+        Ok(group) => group,
+        Err(error) => return Box::new(std::iter::once(Err(error))),
+    };
+    let row_size = group.estimated_size() / group.height().max(1) + 8 * group.width() + 8;
+    let step = (Batch::FULL / row_size).max(1);
+    let starts = (0..group.height().max(1)).step_by(step);
+    Box::new(starts.map(move |start| Batch::from_frame(&group.slice(start as i64, step), (first + start + 1) as u64)))
+}

@@ -1,0 +1,131 @@
+//! Workbooks: chooses the sheet or Excel table to read.
+
+mod area;
+mod block;
+mod book;
+mod grid;
+mod tables;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use landfall_core::names::{same, suggestion};
+use landfall_core::{Error, Result};
+
+pub(crate) use self::area::Area;
+use self::block::Block;
+use self::book::Book;
+use crate::header::Needed;
+use crate::{Batches, Header, ReadOptions};
+
+/// How an xls file, or an encrypted workbook of any format, starts.
+pub(crate) const COMPOUND_FILE: &[u8] = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1";
+
+pub(crate) fn read(bytes: Bytes, options: &ReadOptions, needed: &Needed) -> Result<Batches> {
+    let mut book = Book::open(bytes, options.limits)?;
+    let mut blocks = match &options.table {
+        Some(name) => vec![named_table(&mut book, name, needed)?],
+        None => choose(&mut book, options, needed)?,
+    };
+    if let Some(block) = blocks.first_mut().filter(|_| book.has_unread_tables && options.range.is_none()) {
+        block.notes.push("the ranges of Excel tables in xlsb files are not read; set `range` to leave out totals and notes".into());
+    }
+    let batches = blocks.into_iter().map(|block| block.batches(&options.limits)).collect::<Result<Vec<_>>>()?;
+    Ok(Box::new(batches.into_iter().flatten().map(Ok)))
+}
+
+fn named_table(book: &mut Book, name: &str, needed: &Needed) -> Result<Block> {
+    let Some(table) = book.tables.iter().find(|table| same(&table.name, name)).cloned() else {
+        let nearest = suggestion(name, book.tables.iter().map(|table| table.name.as_str()));
+        return Err(Error::input(format!("it has no Excel table {name:?}{nearest}")));
+    };
+    Ok(Block::of_table(&table, &Arc::new(book.grid(&table.sheet)?), needed))
+}
+
+/// The blocks that name the most needed columns and, if any of them has rows, have rows.
+fn best(mut blocks: Vec<Block>) -> (Vec<Block>, Vec<Block>) {
+    let rank = |block: &Block| (block.named, block.has_rows());
+    let top = blocks.iter().map(rank).max();
+    (blocks.extract_if(.., |block| Some(rank(block)) == top).collect(), blocks)
+}
+
+fn listed<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> String {
+    let more = if names.len() > 5 { format!(" and {} more", names.len() - 5) } else { String::new() };
+    names.take(5).map(|name| format!("{name:?}")).collect::<Vec<_>>().join(", ") + &more
+}
+
+fn choose(book: &mut Book, options: &ReadOptions, needed: &Needed) -> Result<Vec<Block>> {
+    let sheets = book.sheets();
+    let named = options.sheet.as_deref().and_then(|wanted| sheets.iter().find(|(name, _)| same(name, wanted)));
+    if let Some((sheet, _)) = named {
+        return Ok(on_sheet(book, sheet, options, needed)?.map_err(|error| error.at(format!("sheet {sheet:?}")))?.into_iter().collect());
+    }
+    if let Some(wanted) = options.sheet.as_deref().filter(|wanted| *wanted != "*" && !same(wanted, "all")) {
+        let nearest = suggestion(wanted, sheets.iter().map(|(name, _)| name.as_str()));
+        return Err(Error::input(format!("it has no sheet {wanted:?}{nearest}")));
+    }
+    let (mut blocks, mut failure) = (Vec::new(), None);
+    for (sheet, _) in sheets.iter().filter(|(_, visible)| *visible) {
+        match on_sheet(book, sheet, options, needed)? {
+            Ok(block) => blocks.extend(block),
+            Err(error) => failure = failure.or(Some(error.at(format!("sheet {sheet:?}")))),
+        }
+    }
+    // A sheet that makes no sense matters only if it could be the one that is wanted.
+    let has_needed = blocks.iter().any(|block| block.named > 0);
+    if let Some(failure) = failure.filter(|_| !has_needed) {
+        return Err(failure);
+    }
+    let (mut chosen, mut others) = match options.sheet {
+        Some(_) if blocks.iter().any(Block::has_rows) => blocks.into_iter().partition(|block| block.named > 0 || !has_needed),
+        _ => best(blocks),
+    };
+    if chosen.len() > 1 && options.sheet.is_none() && chosen[0].has_rows() {
+        let sheets = listed(chosen.iter().map(|block| block.sheet.as_str()));
+        return Err(Error::input(format!("several sheets could hold the table ({sheets}); set `sheet` to one of them, or to \"*\" for all")));
+    }
+    others.retain(Block::has_rows);
+    let first = chosen.first_mut().ok_or_else(|| Error::input("it has no visible sheet with anything on it"))?;
+    if !others.is_empty() {
+        let sheets = listed(others.iter().map(|block| block.sheet.as_str()));
+        first.notes.push(format!("sheets that lack the pipeline's columns were not read: {sheets}"));
+    }
+    Ok(chosen)
+}
+
+/// The table on a sheet, if it has anything on it. The outer error refuses the file whatever its other sheets hold.
+fn on_sheet(book: &mut Book, sheet: &str, options: &ReadOptions, needed: &Needed) -> Result<Result<Option<Block>>> {
+    let at_sheet = |error: Error| error.at(format!("sheet {sheet:?}"));
+    let grid = Arc::new(book.grid(sheet).map_err(at_sheet)?);
+    if grid.rows(Area::ALL).next().is_none() {
+        return Ok(Ok(None));
+    }
+    let area = options.area()?;
+    let header = match (options.header, &area) {
+        (Header::Find, Some(area)) if *area.rows.start() > 0 => Header::Row(u64::from(*area.rows.start()) + 1),
+        (header, _) => header,
+    };
+    let whole = || Block::find(sheet, &grid, area.clone().unwrap_or(Area::ALL), header, needed);
+    let tables = book.tables.iter().filter(|table| table.sheet == sheet && area.is_none());
+    let starts_at_header = |table: &&tables::ExcelTable| header == Header::Find || header == Header::Row(u64::from(*table.area.rows.start()) + 1);
+    let (mut tables, _) = best(tables.filter(starts_at_header).map(|table| Block::of_table(table, &grid, needed)).collect());
+    // An Excel table beside the real data, such as a list of choices, must not hide it.
+    if tables.first().is_none_or(|table| table.named == 0) {
+        match whole() {
+            Ok(whole) if whole.named > 0 || tables.is_empty() => return Ok(Ok(Some(whole))),
+            Err(error) if tables.is_empty() => return Ok(Err(error)),
+            _ => {}
+        }
+    }
+    let refusal = match &tables[..] {
+        [table] => table.row_left_out().map(|line| {
+            format!("row {line} looks like data, but is outside the Excel table; extend the table, or set `table` or `range`")
+        }),
+        several => Some(format!("several Excel tables could be meant ({}); set `table`", listed(several.iter().map(|block| block.table.as_deref().unwrap_or_default())))),
+    };
+    match refusal {
+        Some(refusal) if tables[0].named > 0 => Err(at_sheet(Error::input(refusal))),
+        Some(refusal) => Ok(Err(Error::input(refusal))),
+        None => Ok(Ok(tables.pop())),
+    }
+}

@@ -1,0 +1,160 @@
+//! A piece of an extract, as the source found it.
+
+use polars::prelude::DataFrame;
+
+use crate::value::Cells;
+use crate::{Result, Type, Value, Values};
+
+/// A column of a [`Batch`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Field {
+    /// The header as it was written. It may be blank or repeated.
+    pub name: String,
+    /// The type that the source gives it. With `None`, as in a spreadsheet, it is inferred from the cells.
+    pub ty: Option<Type>,
+    /// Its zero-based place in the sheet or line, for cell addresses.
+    pub position: u32,
+}
+
+/// A row that could not be split into the batch's fields.
+#[derive(Debug, Clone)]
+pub(crate) struct Malformed {
+    pub line: u64,
+    pub text: String,
+    pub reason: String,
+}
+
+/// Some rows of an extract, before staging.
+///
+/// A frame becomes a batch with [`Batch::from_frame`]. A spreadsheet's column can mix numbers, text and dates, which
+/// no frame can hold, so a batch can also be filled row by row.
+#[derive(Debug, Clone, Default)]
+pub struct Batch {
+    pub(crate) fields: Vec<Field>,
+    pub(crate) columns: Vec<Cells>,
+    pub(crate) lines: Vec<u64>,
+    /// The rows that are the source's own delete markers, in order.
+    pub(crate) deletes: Vec<u32>,
+    pub(crate) malformed: Vec<Malformed>,
+    pub(crate) sheet: Option<String>,
+    pub(crate) notes: Vec<String>,
+    pub(crate) token: Option<String>,
+}
+
+impl Batch {
+    /// The size in bytes at which a source should send a batch and start the next.
+    pub const FULL: usize = 4 << 20;
+
+    /// A batch with no rows yet.
+    pub fn new(fields: Vec<Field>) -> Self {
+        Self { columns: vec![Cells::default(); fields.len()], fields, ..Self::default() }
+    }
+
+    /// A frame's rows, numbered from `first_line`. The columns keep their types.
+    pub fn from_frame(frame: &DataFrame, first_line: u64) -> Result<Self> {
+        let mut batch = Self { lines: (first_line..).take(frame.height()).collect(), ..Self::default() };
+        for (position, column) in (0..).zip(frame.columns()) {
+            let values = Values::new(column)?;
+            if values.has_finer_digits() {
+                batch.note_finer_digits(column.name());
+            }
+            batch.fields.push(Field { name: column.name().to_string(), ty: Some(values.ty()), position });
+            batch.columns.push(values.iter().collect());
+        }
+        Ok(batch)
+    }
+
+    /// Names the sheet that the rows are on.
+    #[must_use]
+    pub fn on_sheet(mut self, sheet: impl Into<String>) -> Self {
+        self.sheet = Some(sheet.into());
+        self
+    }
+
+    /// Adds a row with one value for each field, in order. Fields past the last value are empty.
+    pub fn push<'a>(&mut self, line: u64, values: impl IntoIterator<Item = Value<'a>>) {
+        let mut values = values.into_iter();
+        for column in &mut self.columns {
+            column.push(values.next().unwrap_or(Value::Null));
+        }
+        self.lines.push(line);
+    }
+
+    /// Adds a row that says its key was deleted.
+    pub fn push_delete<'a>(&mut self, line: u64, values: impl IntoIterator<Item = Value<'a>>) {
+        self.deletes.push(self.lines.len() as u32);
+        self.push(line, values);
+    }
+
+    /// Adds a row that cannot be split into the fields. It is rejected, and stored with its text.
+    pub fn push_malformed(&mut self, line: u64, text: String, reason: String) {
+        self.malformed.push(Malformed { line, text, reason });
+    }
+
+    /// Adds a remark about the extract to the report.
+    pub fn note(&mut self, message: String) {
+        if !self.notes.contains(&message) {
+            self.notes.push(message);
+        }
+    }
+
+    /// Says in the report that a column's times were cut to the microsecond.
+    pub fn note_finer_digits(&mut self, column: &str) {
+        self.note(finer_digits(column));
+    }
+
+    /// Gives the token from which the next read resumes. It is saved only if the whole run commits.
+    pub fn resume_from(&mut self, token: impl Into<String>) {
+        self.token = Some(token.into());
+    }
+
+    /// The columns.
+    pub fn fields(&self) -> &[Field] {
+        &self.fields
+    }
+
+    /// The values of the field at an index.
+    pub fn values(&self, field: usize) -> impl Iterator<Item = Value<'_>> {
+        self.columns[field].iter()
+    }
+
+    /// Each row's line.
+    pub fn lines(&self) -> &[u64] {
+        &self.lines
+    }
+
+    /// About how many bytes it holds.
+    pub fn size(&self) -> usize {
+        let malformed = self.malformed.iter().map(|row| row.text.len() + row.reason.len() + 64);
+        self.columns.iter().map(Cells::size).chain(malformed).sum::<usize>() + self.lines.len() * 8
+    }
+
+    /// Takes the rows out, leaving a batch with the same fields and sheet to fill again.
+    #[must_use]
+    pub fn take(&mut self) -> Self {
+        let next = Self { sheet: self.sheet.clone(), ..Self::new(self.fields.clone()) };
+        std::mem::replace(self, next)
+    }
+
+    pub(crate) fn retain(&mut self, keep: &[bool]) {
+        fn kept<T>(items: impl Iterator<Item = T>, keep: &[bool]) -> impl Iterator<Item = T> {
+            items.zip(keep).filter_map(|(item, keep)| keep.then_some(item))
+        }
+        for column in &mut self.columns {
+            *column = kept(column.iter(), keep).collect();
+        }
+        let deleted = kept(self.delete_flags().into_iter(), keep);
+        self.deletes = (0..).zip(deleted).filter_map(|(row, deleted)| deleted.then_some(row)).collect();
+        self.lines = kept(self.lines.iter().copied(), keep).collect();
+    }
+
+    pub(crate) fn delete_flags(&self) -> Vec<bool> {
+        let mut flags = vec![false; self.lines.len()];
+        self.deletes.iter().for_each(|row| flags[*row as usize] = true);
+        flags
+    }
+}
+
+pub(crate) fn finer_digits(column: &str) -> String {
+    format!("column {column:?} has times finer than a microsecond, which were cut to it")
+}

@@ -1,0 +1,89 @@
+//! The one error type.
+
+use polars::prelude::PolarsError;
+
+/// A result with Landfall's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What the caller can do about an [`Error`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The pipeline's settings are wrong, or do not fit the table. Change them.
+    Config,
+    /// An extract or frame cannot be read as it is. Mend it, or the setting that the message names.
+    Input,
+    /// A source or sink could not be reached, or was busy. Run again later.
+    Unavailable,
+    /// Another writer got in first and nothing was written. A pipeline tries again by itself a few times.
+    Conflict,
+    /// A source, a sink or the local disk failed.
+    Storage,
+    /// A rebuild would lose the data that the message lists. Confirm it, or leave the table as it is.
+    Unconfirmed,
+    /// A fault in Landfall, an adapter or a transform.
+    Internal,
+}
+
+/// A failure, with a message that names its place. The message never holds a secret.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    source: Option<Box<dyn std::error::Error + Send + Sync>>,
+}
+
+impl Error {
+    /// An error of the given kind.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), source: None }
+    }
+
+    /// An error of kind [`ErrorKind::Config`].
+    pub fn config(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Config, message)
+    }
+
+    /// An error of kind [`ErrorKind::Input`].
+    pub fn input(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Input, message)
+    }
+
+    /// An error of kind [`ErrorKind::Storage`].
+    pub fn storage(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Storage, message)
+    }
+
+    /// An error of kind [`ErrorKind::Internal`].
+    pub fn internal(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Internal, message)
+    }
+
+    /// Attaches the cause, and ends the message with it.
+    #[must_use]
+    pub fn caused_by(mut self, cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        let cause = cause.into();
+        self.message = format!("{}: {cause}", self.message);
+        self.source = Some(cause);
+        self
+    }
+
+    /// Starts the message with the place where it happened.
+    #[must_use]
+    pub fn at(mut self, place: impl std::fmt::Display) -> Self {
+        self.message = format!("{place}: {}", self.message);
+        self
+    }
+
+    /// What the caller can do about it.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+}
+
+impl From<PolarsError> for Error {
+    fn from(cause: PolarsError) -> Self {
+        Self::internal("a frame operation failed").caused_by(cause)
+    }
+}

@@ -1,0 +1,63 @@
+//! The core of Landfall, which turns late, repeated and out-of-order extracts into correct tables.
+//!
+//! A [`Pipeline`] joins five traits: a [`Source`] gives extracts, a [`Watermark`] says where to resume, a [`Stager`]
+//! types and checks rows, a [`Merger`] decides what changes, and a [`Sink`] stores the result. The merge rules are
+//! also plain functions over frames: [`dedupe`], [`upsert`], [`history`], [`append`] and [`delta_filter`].
+//!
+//! Most programs depend on the `landfall` crate, which re-exports this one together with its adapters.
+//!
+//! ```
+//! use landfall_core::{MemorySink, MemorySource, Pipeline, chrono::Utc, polars::df};
+//!
+//! # futures::executor::block_on(async {
+//! let files = MemorySource::files();
+//! let orders = Pipeline::builder("orders")
+//!     .source(files.clone())
+//!     .upsert(["id"])
+//!     .latest_by("version")
+//!     .sink(MemorySink::new())
+//!     .build()?;
+//!
+//! files.put("new", Utc::now(), &df!("id" => [7], "status" => ["paid"], "version" => [5])?)?;
+//! assert_eq!(orders.run().await?.inserted, 1);
+//! files.put("late", Utc::now(), &df!("id" => [7], "status" => ["draft"], "version" => [3])?)?;
+//! assert_eq!(orders.run().await?.stale, 1);
+//! # Ok::<(), landfall_core::Error>(()) }).unwrap();
+//! ```
+
+mod batch;
+mod error;
+mod frames;
+mod memory;
+mod merge;
+pub mod names;
+mod pipeline;
+mod report;
+mod sink;
+mod source;
+mod stage;
+mod store;
+#[cfg(feature = "testing")]
+pub mod testing;
+mod value;
+mod watermark;
+mod workers;
+
+pub use batch::{Batch, Field};
+pub use error::{Error, ErrorKind, Result};
+pub use memory::{MemorySink, MemorySource};
+pub use merge::{
+    Append, Changes, History, Merged, Merger, Mode, Rules, Snapshots, Stored, Upsert, absent, append, as_of, dedupe,
+    history, upsert,
+};
+pub use pipeline::{Explanation, Losses, OnDrift, Pipeline, PipelineBuilder, Place, Preview, Progress};
+pub use report::{Drift, DriftKind, FileNote, Outcomes, Reject, Report};
+pub use sink::{Access, Change, ColumnDef, Part, RefusedRow, Sink, Table, Transaction};
+pub use source::{Extract, ExtractKind, Horizon, Listing, Origin, Request, Resume, Source};
+pub use stage::{ColumnRule, Fault, Plan, Staged, Stager, Staging, Survey, Target};
+pub use store::format::{FORMAT, KeyCase, Snapshot};
+pub use value::temporal::Pattern;
+pub use value::{ColumnBuilder, DAY, DateOrder, DecimalMark, SECOND, Type, Value, Values, convert_column};
+pub use watermark::{ColumnWatermark, CompletedRead, Cursor, Mark, TokenWatermark, Watermark, delta_filter};
+pub use workers::Workers;
+pub use {async_trait::async_trait, chrono, futures, polars};

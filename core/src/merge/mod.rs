@@ -1,0 +1,156 @@
+//! The merge rules. They exist only here: every sink stores what these kernels decide.
+
+mod append;
+mod compare;
+mod dedupe;
+mod group;
+mod history;
+mod plain;
+mod timeline;
+mod upsert;
+
+use std::fmt::{self, Debug};
+
+use chrono::{DateTime, Utc};
+use polars::prelude::DataFrame;
+use serde::{Deserialize, Serialize};
+
+pub use append::Append;
+pub(crate) use compare::Rows;
+pub(crate) use dedupe::latest;
+pub(crate) use group::{distinct, find, find_in};
+pub use history::History;
+pub use plain::{Changes, absent, append, as_of, dedupe, history, upsert};
+pub use upsert::Upsert;
+
+use crate::{Change, Outcomes, Part, Result, frames};
+
+/// Turns staged rows and stored rows into changes. It does no I/O and reads no clock.
+///
+/// # Contract
+/// - The result depends only on the arguments, and merging the same rows again changes nothing.
+/// - Every staged row is counted under one outcome, by [`Merger::dedupe`] or by [`Merger::merge`], except those
+///   flagged [`ABSENT`](crate::names::ABSENT).
+/// - Staged rows come oldest extract first, and in line order. A call has all of a run's rows for its keys, as far
+///   as they have the same columns.
+/// - A changed row keeps the [`ROW`](crate::names::ROW) of the staged row that caused it, so that a row which the
+///   sink refuses can be traced. Columns that a part does not have are ignored.
+pub trait Merger: Debug + Send + Sync {
+    /// The shape of the table that it keeps.
+    fn mode(&self) -> Mode;
+
+    /// Drops the rows that lose to another staged row.
+    fn dedupe(&self, staged: &DataFrame, rules: &Rules) -> Result<(DataFrame, Outcomes)>;
+
+    /// One row for each key whose stored rows it needs, with the key and address columns.
+    fn lookup(&self, deduped: &DataFrame, rules: &Rules) -> Result<DataFrame> {
+        Ok(latest(&rules.identity(deduped)?, &rules.key, &Rules::default())?.0)
+    }
+
+    /// The changes that bring the stored rows up to date.
+    fn merge(&self, deduped: &DataFrame, stored: &Stored, rules: &Rules) -> Result<Merged>;
+}
+
+/// The shapes of table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    /// One row for each key.
+    Upsert,
+    /// Every new row.
+    Append,
+    /// One row for each key and version, with the time for which it was valid.
+    History,
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// What the columns mean in one merge.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Rules {
+    /// The columns by which rows are matched.
+    pub key: Vec<String>,
+    /// The columns by which the sink addresses a stored row.
+    pub address: Vec<String>,
+    /// The column with each row's version. With none, a later row is newer.
+    pub version: Option<String>,
+    /// The data columns that the staged rows have.
+    pub content: Vec<String>,
+    /// The table's other data columns, which the staged rows leave alone.
+    pub missing: Vec<String>,
+    /// Whether versions are as-of times, so that an equal row still says something new.
+    pub timed: bool,
+    /// Whether rows are entries of a feed, so that a later row beats a delete.
+    pub feed: bool,
+    /// Set when the staged rows are a snapshot.
+    pub snapshots: Option<Snapshots>,
+    /// In `append`, the number of the first new row.
+    pub first_row_no: i64,
+    /// In `append`, rows with a cursor below this will never be read again.
+    pub reread_from: Option<i64>,
+}
+
+impl Rules {
+    fn identity(&self, rows: &DataFrame) -> Result<DataFrame> {
+        frames::select_present(rows, self.key.iter().chain(self.address.iter().filter(|name| !self.key.contains(name))))
+    }
+}
+
+/// What a merge needs to know of a table's snapshots.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Snapshots {
+    /// Whether a key that the staged snapshot lacks is known to be absent.
+    pub trusted: bool,
+    /// The time and name of each trusted snapshot after it, oldest first.
+    pub later: Vec<(DateTime<Utc>, String)>,
+}
+
+/// What the sink holds for the keys of a merge. A frame with no rows may lack its columns.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Stored {
+    /// From [`Part::Rows`].
+    pub rows: DataFrame,
+    /// From [`Part::Tombstones`].
+    pub tombstones: DataFrame,
+    /// From [`Part::Sightings`].
+    pub sightings: DataFrame,
+    /// From [`Part::Unobserved`].
+    pub unobserved: DataFrame,
+    /// From [`Part::Appended`].
+    pub appended: DataFrame,
+}
+
+/// What a merge decided.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Merged {
+    /// What became of the staged rows.
+    pub outcomes: Outcomes,
+    /// What to write, in order.
+    pub changes: Vec<(Part, Change)>,
+}
+
+impl Merged {
+    /// Adds a change to the given rows, unless there are none.
+    fn push(&mut self, part: Part, change: fn(DataFrame) -> Change, from: &DataFrame, rows: &[u32]) -> Result<()> {
+        if !rows.is_empty() {
+            self.changes.push((part, change(frames::take(from, rows)?)));
+        }
+        Ok(())
+    }
+
+    /// Adds rows to a part, in place of any with the same keys.
+    fn put(&mut self, part: Part, from: &DataFrame, rows: &[u32], may_exist: bool) -> Result<()> {
+        if may_exist {
+            self.push(part, Change::Delete, from, rows)?;
+        }
+        self.push(part, Change::Insert, from, rows)
+    }
+}

@@ -1,0 +1,424 @@
+//! One run, from taking the table's lock to the commit.
+
+use std::sync::Arc;
+
+use chrono::{DateTime, SubsecRound, TimeDelta, Utc};
+use hashbrown::HashSet;
+use polars::prelude::DataFrame;
+
+use super::hold::Hold;
+use super::ledger::{Ledger, Novelty};
+use super::pile::Share;
+use super::read::{self, Read, Reader};
+use super::rejects::OpenRejects;
+use super::snapshot::{Verdict, Whole};
+use super::staging::Group;
+use super::{Config, Losses, Preview};
+use crate::names::CURSOR;
+use crate::stage::digest;
+use crate::store::Store;
+use crate::store::format::{Checkpoint, TABLE_STATE, TableState, checkpoint_name};
+use crate::store::records::{LoadRow, Record, RejectRow};
+use crate::store::schema::Schema;
+use crate::{
+    Access, Change, Cursor, Error, ErrorKind, ExtractKind, FileNote, Listing, Mode, Part, Reject, Report, Request,
+    Result, Snapshot, frames,
+};
+
+/// The name of a `folder` snapshot in reports and bookkeeping.
+const FOLDER: &str = "(folder)";
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Intent {
+    pub commit: bool,
+    pub rebuild: Option<Losses>,
+}
+
+pub(super) struct Run {
+    pub config: Arc<Config>,
+    pub started: DateTime<Utc>,
+    pub store: Store,
+    pub hold: Arc<Hold>,
+    pub state: TableState,
+    pub checkpoint: Checkpoint,
+    /// The table as the sink has it now. `exists` is false while it is known to hold nothing.
+    pub schema: Arc<Schema>,
+    pub ledger: Ledger,
+    pub rejects: OpenRejects,
+    pub report: Report,
+    pub rows_to_merge: u64,
+    /// In a preview, the changes so far.
+    pub previewed: Option<Vec<Change>>,
+    noted: HashSet<String>,
+    /// The first extract that lacked the key or `latest_by`.
+    lacking_column: Option<Error>,
+}
+
+/// What a `folder` snapshot needs to know of the listing.
+struct Folder {
+    digest: String,
+    /// The files that are new, changed or gone.
+    changed: Vec<String>,
+}
+
+impl Config {
+    /// The bytes of staged rows that are merged at once. A merge needs a few times as much, beside what is held.
+    pub(super) fn share_room(&self) -> usize {
+        self.tuning.memory / 8
+    }
+
+    fn settings(&self) -> String {
+        format!("{} {:?}", self.stager.settings(), (&self.tuning.deleted_when, self.source.settings()))
+    }
+
+    fn digest_of(&self, listing: &Listing) -> String {
+        let mut files: Vec<_> = listing.extracts.iter().map(|file| [&*file.origin.name, file.origin.etag().unwrap_or_default()]).collect();
+        files.sort_unstable();
+        digest::of_texts(files.into_iter().flatten().chain([self.settings().as_str()]))
+    }
+}
+
+#[tracing::instrument(name = "run", skip_all, fields(pipeline = config.name))]
+pub(super) async fn run(config: &Arc<Config>, intent: Intent) -> Result<Preview> {
+    let mut run = Run::open(config, intent).await?;
+    let rebuilding = match intent.rebuild {
+        Some(losses) => Some(run.begin_rebuild(losses)?),
+        None => None,
+    };
+    let (reads, folder) = run.read(rebuilding.is_some()).await?;
+    let (reads, before) = match &rebuilding {
+        Some(_) => run.clear(reads).await?,
+        None => (reads, Vec::new()),
+    };
+    run.load(reads, folder).await?;
+    if let Some(rebuilding) = rebuilding {
+        run.finish_rebuild(rebuilding, before)?;
+    }
+    run.finish(intent).await
+}
+
+impl Run {
+    async fn open(config: &Arc<Config>, intent: Intent) -> Result<Self> {
+        let access = if intent.commit { Access::Write } else { Access::Preview };
+        let mut store = Store::open(&*config.sink, access, &config.tuning.workers).await?;
+        let state: TableState = store.state(TABLE_STATE)?;
+        let schema = store.schema(&*config.sink, &config.shape, state.layout.as_ref()).await?;
+        if intent.rebuild.is_none() {
+            check(config, &state, &schema)?;
+        }
+        Ok(Self {
+            config: config.clone(),
+            started: (config.tuning.clock.0)().trunc_subsecs(6),
+            hold: Hold::new(config.tuning.memory / 2),
+            checkpoint: store.state(&checkpoint_name(&config.name))?,
+            schema: Arc::new(schema),
+            ledger: Ledger::open(&mut store, &config.name, &config.settings()).await?,
+            rejects: OpenRejects::default(),
+            report: Report { pipeline: config.name.clone(), load_id: state.last_load + 1, ..Report::default() },
+            rows_to_merge: 0,
+            previewed: (!intent.commit).then(Vec::new),
+            noted: HashSet::new(),
+            lacking_column: None,
+            store,
+            state,
+        })
+    }
+
+    pub(super) fn note(&mut self, note: String) {
+        if self.noted.insert(note.clone()) {
+            self.report.notes.push(note);
+        }
+    }
+
+    pub(super) fn refuse(&mut self, file: &str, reason: String) {
+        self.report.refused.push(FileNote { file: file.into(), reason });
+    }
+
+    pub(super) fn list_rejects(&mut self, rejects: impl Iterator<Item = Reject>) {
+        self.report.rejects.extend(rejects.take(Report::MAX_REJECTS - self.report.rejects.len()));
+    }
+
+    async fn list(&mut self) -> Result<Listing> {
+        let config = &self.config;
+        let needed = config.shape.key.iter().chain(&config.shape.latest_by).map(|name| config.stager.headers_of(name)).collect();
+        let resume = config.watermark.resume(&self.checkpoint.mark);
+        config.source.read(&Request { resume, needed, workers: config.tuning.workers.clone() }).await
+    }
+
+    /// Reads the extracts that are to be loaded, oldest first.
+    async fn read(&mut self, rebuilding: bool) -> Result<(Vec<Read>, Option<Folder>)> {
+        let mut listing = self.list().await?;
+        let mut changed = self.ledger.see(listing.extracts.iter().map(|extract| extract.origin.name.as_str()));
+        self.report.skipped = std::mem::take(&mut listing.skipped);
+        let mut folder = None;
+        if self.config.shape.snapshot == Some(Snapshot::Folder) {
+            let digest = self.config.digest_of(&listing);
+            if self.checkpoint.listing.as_ref() == Some(&digest) {
+                return Ok((Vec::new(), None));
+            }
+            let new = listing.extracts.iter().filter(|extract| self.ledger.needs_reading(extract));
+            changed.extend(new.map(|extract| extract.origin.name.clone()));
+            folder = Some(Folder { digest, changed });
+        }
+        let reads_all = rebuilding || folder.is_some();
+        listing.extracts.retain(|extract| reads_all || self.ledger.needs_reading(extract));
+
+        let (config, hold, mark) = (self.config.clone(), self.hold.clone(), self.checkpoint.mark.clone());
+        let (mut reads, refused) = Arc::new(Reader { target: config.target(), config, hold, mark }).read_all(listing.extracts).await?;
+        self.report.refused = refused;
+        reads.retain_mut(|read| match read.origin.etag().is_some().then(|| self.ledger.recognise(read)) {
+            Some(Novelty::Known(reason)) if !reads_all => {
+                self.report.skipped.push(FileNote { file: read.origin.name.clone(), reason });
+                false
+            }
+            _ => true,
+        });
+        read::sort(&mut reads);
+        Ok((reads, folder))
+    }
+
+    async fn load(&mut self, mut reads: Vec<Read>, folder: Option<Folder>) -> Result<()> {
+        self.rows_to_merge = reads.iter().map(|read| read.rows).sum();
+        self.rejects = OpenRejects::load(&mut self.store, &reads).await?;
+        if folder.is_some() || (self.config.source.reads_files() && self.config.shape.snapshot.is_none()) {
+            self.load_group(reads, folder, true).await?;
+        } else {
+            reads.reverse();
+            while let Some(mut read) = reads.pop() {
+                if read.origin.is_feed() {
+                    self.date_feed(&mut read)?;
+                }
+                self.load_group(vec![read], None, reads.is_empty()).await?;
+            }
+        }
+        // Until a file has had the key, its absence from all of them is more likely a fault of the settings.
+        match self.lacking_column.take() {
+            Some(error) if self.state.layout.is_none() || !self.config.source.reads_files() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// A feed's deletes carry no version, so its reads are the versions, and must not go back even if the clock does.
+    fn date_feed(&mut self, read: &mut Read) -> Result<()> {
+        if self.config.shape.latest_by.is_some() || self.config.shape.snapshot.is_some() {
+            return Err(Error::config("a change feed is in order already, so it takes no `latest_by` or `snapshot`"));
+        }
+        read.origin.as_of = after(self.checkpoint.last_read, read.origin.as_of);
+        Ok(())
+    }
+
+    async fn load_group(&mut self, reads: Vec<Read>, folder: Option<Folder>, is_last: bool) -> Result<()> {
+        let (group, refusals) = self.stage(reads).await?;
+        for (file, error) in refusals {
+            self.refuse(&file, error.to_string());
+            if error.kind() == ErrorKind::Config {
+                self.lacking_column.get_or_insert(error.at(file));
+            }
+        }
+        if folder.is_some() && !self.report.refused.is_empty() {
+            self.lacking_column.take_if(|_| !group.extracts.is_empty());
+            self.note("nothing was loaded, because a `folder` snapshot needs every file".into());
+            return Ok(());
+        }
+        if group.extracts.is_empty() && (folder.is_none() || !self.schema.exists) {
+            return Ok(());
+        }
+        let group = Arc::new(group);
+        let mut compared = None;
+        if let Some(whole) = self.as_whole(&group, folder).await? {
+            let name = whole.name.clone();
+            match self.compare(&group, whole).await? {
+                Verdict::Load(loadable) => compared = Some(Arc::new(loadable)),
+                Verdict::Stale(tie) => return self.outranked(&group, tie).await,
+                Verdict::Refuse(reason) => {
+                    self.checkpoint.listing = None;
+                    self.refuse(&name, reason);
+                    return Ok(());
+                }
+            }
+        }
+        self.store.define(&self.schema, &group.schema).await?;
+        self.schema = group.schema.clone();
+        self.take_in(&group).await?;
+        if let Some(compared) = &compared {
+            self.record_snapshot(compared).await?;
+        }
+        let reread_from = self.config.watermark.resume(&self.checkpoint.mark).from.filter(|_| is_last).map(Cursor::position);
+        let refused = self.merge(&group, compared.clone(), reread_from).await?;
+        Arc::make_mut(&mut self.schema).exists = true;
+        self.record(&group, compared.is_some(), |source| refused.get(source).copied().unwrap_or(0)).await
+    }
+
+    /// Says whether a group is the whole table, and as of when.
+    async fn as_whole(&mut self, group: &Group, folder: Option<Folder>) -> Result<Option<Whole>> {
+        let keyless = group.extracts.iter().any(|extract| extract.has_keyless_reject);
+        let doubt = keyless.then_some("a rejected row has no readable key");
+        let config = self.config.clone();
+        let is_accepted = |name: &str| config.tuning.accept.iter().any(|accepted| accepted == name);
+        if let Some(Folder { digest, changed }) = folder {
+            let agrees = config.digest_of(&self.list().await?) == digest;
+            self.checkpoint.listing = agrees.then_some(digest);
+            return Ok(Some(Whole {
+                time: after(self.state.last_snapshot, self.started),
+                name: FOLDER.into(),
+                doubt: doubt.or((!agrees).then_some("the folder changed while it was read")),
+                accepted: is_accepted(FOLDER) || changed.iter().any(|name| is_accepted(name)),
+            }));
+        }
+        let is_whole = |kind: &ExtractKind| {
+            config.shape.snapshot.is_some() || (*kind == ExtractKind::Everything && config.shape.mode != Mode::Append)
+        };
+        let origin = group.extracts.first().map(|extract| &extract.read.origin).filter(|origin| is_whole(&origin.kind));
+        Ok(origin.map(|origin| Whole { time: origin.as_of, name: origin.name.clone(), doubt, accepted: is_accepted(&origin.name) }))
+    }
+
+    /// Counts a snapshot that lost its tie with another.
+    async fn outranked(&mut self, group: &Group, tie: String) -> Result<()> {
+        self.note(tie);
+        self.report.outcomes.ties += 1;
+        self.report.outcomes.stale += group.extracts.iter().flat_map(|extract| extract.pieces()).map(|piece| piece.height as u64).sum::<u64>();
+        self.count(group).await?;
+        self.record(group, true, |_| 0).await
+    }
+
+    /// Takes up all that a group brings beside its rows, now that it will be loaded.
+    async fn take_in(&mut self, group: &Group) -> Result<()> {
+        self.state.layout = Some(group.schema.layout());
+        if !self.state.pipelines.contains(&self.config.name) {
+            self.state.pipelines.push(self.config.name.clone());
+        }
+        self.checkpoint.before_transform.extend(group.before_transform.iter().map(|(name, known)| (name.clone(), known.inferred)));
+        for drift in &group.drift {
+            if !self.report.drift.iter().any(|listed| (&listed.column, listed.change) == (&drift.column, drift.change)) {
+                self.report.drift.push(drift.clone());
+            }
+        }
+        for Read { origin, completed, .. } in group.extracts.iter().map(|extract| &extract.read) {
+            let shape = &self.config.shape;
+            if origin.etag().is_none() {
+                self.checkpoint.queried = true;
+                self.checkpoint.last_read = origin.is_feed().then_some(origin.as_of).or(self.checkpoint.last_read);
+                // A refused extract must be read again, so the mark may not pass it.
+                if self.report.refused.is_empty() {
+                    self.checkpoint.mark = self.config.watermark.advance(&self.checkpoint.mark, completed);
+                }
+            } else if !origin.is_dated() && shape.mode != Mode::Append && (shape.latest_by.is_none() || shape.snapshot == Some(Snapshot::File)) {
+                self.note("versions came from the files' modified times; `latest_by` or `as_of` makes them independent of when a file was saved".into());
+            }
+        }
+        self.count(group).await
+    }
+
+    /// Counts the rows that staging settled, and stores the rejects.
+    async fn count(&mut self, group: &Group) -> Result<()> {
+        for extract in &group.extracts {
+            let read = &extract.read;
+            self.report.rows_read += read.rows;
+            self.report.files_loaded += u64::from(read.origin.etag().is_some());
+            self.report.outcomes.filtered += read.filtered;
+            self.report.outcomes.unchanged += extract.already_appended;
+            self.report.outcomes.rejected += extract.rejected;
+            self.list_rejects(extract.listed.iter().cloned());
+            read.notes.iter().for_each(|note| self.note(format!("{}: {note}", read.origin.name)));
+            for piece in &extract.rejects {
+                let rejects = RejectRow::from_frame(&piece.get(&Share::ALL, &self.hold)?)?;
+                self.rejects.store(&mut self.store, rejects).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Enters a merged group's files in the ledger, and resolves the rejects that it no longer has.
+    async fn record(&mut self, group: &Group, is_whole: bool, refused: impl Fn(&str) -> u64) -> Result<()> {
+        for extract in &group.extracts {
+            let (read, load_id) = (&extract.read, self.report.load_id);
+            if read.origin.etag().is_some() {
+                self.ledger.record(read, load_id, extract.rejected + refused(&read.source));
+            }
+            if read.origin.etag().is_some() || is_whole {
+                self.rejects.resolve_rest(&mut self.store, &read.source, load_id).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Forgets the appended rows that no read will give again.
+    async fn prune_appended(&mut self) -> Result<()> {
+        let before: Checkpoint = self.store.state(&checkpoint_name(&self.config.name))?;
+        let from = |checkpoint: &Checkpoint| self.config.watermark.resume(&checkpoint.mark).from;
+        // Another pipeline's cursor values mean nothing to this one.
+        let Some(now) = from(&self.checkpoint).filter(|now| Some(*now) != from(&before) && self.state.pipelines.len() == 1) else {
+            return Ok(());
+        };
+        let passed = move |rows: DataFrame| {
+            let cursors = frames::column(&rows, CURSOR)?.i64()?.clone();
+            frames::filter(&rows, cursors.iter().map(|cursor| cursor.is_some_and(|cursor| cursor < now.position())).collect())
+        };
+        let table = self.schema.by_key(Part::Appended);
+        let passed = self.store.scan_where(&table, &table.names(), passed).await?;
+        self.store.write(&table, &[Change::Delete(passed)]).await
+    }
+
+    async fn finish(mut self, intent: Intent) -> Result<Preview> {
+        self.report.refused.sort_by(|a, b| a.file.cmp(&b.file));
+        self.report.skipped.sort_by(|a, b| a.file.cmp(&b.file));
+        if self.report.total() != self.report.rows_read {
+            return Err(Error::internal(format!("{} rows were read, but the outcomes are {}", self.report.rows_read, self.report.outcomes)));
+        }
+        if intent.commit {
+            if self.config.shape.mode == Mode::Append {
+                self.prune_appended().await?;
+            }
+            self.state.last_load = self.report.load_id;
+            self.ledger.save(&mut self.store).await?;
+            self.store.put(&[load_row(&self.report, self.started, (self.config.tuning.clock.0)())]).await?;
+            self.store.set_state(&checkpoint_name(&self.config.name), &self.checkpoint).await?;
+            self.store.set_state(TABLE_STATE, &self.state).await?;
+            self.store.commit().await?;
+            tracing::info!(load_id = self.report.load_id, outcomes = %self.report.outcomes, refused = self.report.refused.len(), "committed");
+        }
+        Ok(Preview { report: self.report, changes: self.previewed.unwrap_or_default() })
+    }
+}
+
+/// `time`, or just after `last` if that is no earlier.
+fn after(last: Option<DateTime<Utc>>, time: DateTime<Utc>) -> DateTime<Utc> {
+    last.map_or(time, |last| time.max(last + TimeDelta::microseconds(1)))
+}
+
+/// Refuses a pipeline that does not go with what is stored.
+fn check(config: &Config, state: &TableState, schema: &Schema) -> Result<()> {
+    if let Some(layout) = &state.layout {
+        config.shape.check_matches(&layout.shape)?;
+        if !schema.exists {
+            return Err(Error::config("the table is gone, but its bookkeeping says that it was loaded; rebuild it"));
+        }
+    }
+    if let Some(other) = state.pipelines.iter().find(|name| **name != config.name && config.shape.snapshot.is_some()) {
+        return Err(Error::config(format!("a snapshot table has one pipeline, and this one is loaded by {other:?}")));
+    }
+    schema.check_fits()
+}
+
+fn load_row(report: &Report, started_at: DateTime<Utc>, finished_at: DateTime<Utc>) -> LoadRow {
+    LoadRow {
+        load_id: report.load_id,
+        pipeline: report.pipeline.clone(),
+        started_at,
+        finished_at,
+        rows_read: report.rows_read,
+        inserted: report.inserted,
+        updated: report.updated,
+        deleted: report.deleted,
+        unchanged: report.unchanged,
+        stale: report.stale,
+        duplicates: report.duplicates,
+        filtered: report.filtered,
+        rejected: report.rejected,
+        ties: report.ties,
+        removed: report.removed,
+        files_loaded: report.files_loaded,
+        files_refused: report.refused.len() as u64,
+        report: serde_json::json!(Report { rejects: Vec::new(), ..report.clone() }).to_string(),
+    }
+}

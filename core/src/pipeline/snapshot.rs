@@ -1,0 +1,158 @@
+//! Snapshots: their place among the others, the keys they lack, and the brake.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use chrono::{DateTime, Utc};
+use polars::prelude::{DataFrame, DataType};
+
+use super::hold::Hold;
+use super::pile::{Piece, Share};
+use super::rejects::without_keys;
+use super::run::Run;
+use super::staging::Group;
+use crate::merge::distinct;
+use crate::names::{KEY, VERSION};
+use crate::store::records::SnapshotRow;
+use crate::value::constant;
+use crate::{Change, Mode, Part, Result, Snapshots, Type, frames};
+
+/// A snapshot may always lack this many keys, so that small tables can change.
+const ALWAYS_ALLOWED: usize = 10;
+
+/// A group of extracts that is the whole table at one time.
+#[derive(Debug)]
+pub(super) struct Whole {
+    pub time: DateTime<Utc>,
+    pub name: String,
+    /// Why its absences cannot be trusted, if they cannot.
+    pub doubt: Option<&'static str>,
+    /// Whether the user has let it past the brake.
+    pub accepted: bool,
+}
+
+/// A snapshot compared with the table.
+#[derive(Debug)]
+pub(super) struct Compared {
+    pub whole: Whole,
+    /// `None` in a table that is not made of snapshots, where the absences are stored as tombstones.
+    pub snapshots: Option<Snapshots>,
+    /// The live keys that it lacks.
+    pub absent: Vec<Piece>,
+    /// The keys that it rejected and did not also load.
+    unobserved: Vec<Piece>,
+    /// Whether it takes the place of a snapshot with the same time.
+    replaces: bool,
+}
+
+pub(super) enum Verdict {
+    Load(Compared),
+    /// Another snapshot of the same time wins the tie.
+    Stale(String),
+    Refuse(String),
+}
+
+impl Run {
+    pub(super) async fn compare(&mut self, group: &Arc<Group>, whole: Whole) -> Result<Verdict> {
+        let is_late = self.state.last_snapshot.is_some_and(|last| whole.time <= last);
+        let mut others: Vec<SnapshotRow> = if is_late { self.store.all().await? } else { Vec::new() };
+        others.sort_by_key(|other| other.as_of);
+        let rival = others.iter().find(|other| other.as_of == whole.time);
+        // A file that is read again may have been renamed since, and is no rival to itself.
+        let is_again = group.extracts.iter().all(|extract| extract.read.again);
+        if let Some(rival) = rival.filter(|rival| rival.file != whole.name && !is_again) {
+            let tie = format!("{} and {} are snapshots of the same time, so the later name wins", whole.name, rival.file);
+            if rival.file > whole.name {
+                return Ok(Verdict::Stale(tie));
+            }
+            self.note(tie);
+        }
+        let later = others.iter().filter(|other| other.trusted && other.as_of > whole.time);
+        let later: Vec<_> = later.map(|other| (other.as_of, other.file.clone())).collect();
+
+        let (live, hold) = (Arc::new(Mutex::new(Vec::new())), self.hold.clone());
+        let pieces = live.clone();
+        let keep = move |keys| {
+            let piece = Piece::new(keys, &hold)?;
+            pieces.lock().unwrap_or_else(PoisonError::into_inner).push(piece);
+            Ok(())
+        };
+        self.store.live_keys(&self.schema, is_late.then(|| whole.time.into()), keep).await?;
+        let live = std::mem::take(&mut *live.lock().unwrap_or_else(PoisonError::into_inner));
+        let live_count: usize = live.iter().map(|piece| piece.height).sum();
+        let (staged, hold, room) = (group.clone(), self.hold.clone(), self.config.share_room());
+        let (absent, unobserved) = self.config.tuning.workers.run(move || diff(&staged, &live, &hold, room)).await?;
+
+        // An upserted table no longer knows which keys were live before its last snapshot, and keeps them all anyway.
+        let knows_live = later.is_empty() || self.config.shape.mode == Mode::History;
+        let lacking: usize = absent.iter().map(|piece| piece.height).sum();
+        let allowed = ALWAYS_ALLOWED.max((self.config.tuning.max_delete_share * live_count as f64) as usize);
+        let is_empty = group.extracts.iter().all(|extract| extract.read.rows == extract.read.filtered);
+        let way_out = "if that is right, name it in `accept`";
+        if !whole.accepted && is_empty && live_count > 0 {
+            return Ok(Verdict::Refuse(format!("the snapshot has no rows, which would delete all {live_count} keys; {way_out}")));
+        }
+        if !whole.accepted && knows_live && lacking > allowed {
+            return Ok(Verdict::Refuse(format!(
+                "the snapshot lacks {lacking} of the {live_count} keys that were live at its time; {way_out}, or raise `max_delete_share`"
+            )));
+        }
+        if let Some(doubt) = whole.doubt {
+            self.note(format!("{}: no key is taken to be absent, because {doubt}", whole.name));
+        }
+        let trusted = whole.doubt.is_none();
+        Ok(Verdict::Load(Compared {
+            snapshots: self.config.shape.snapshot.map(|_| Snapshots { trusted, later }),
+            absent: if trusted { absent } else { Vec::new() },
+            unobserved,
+            replaces: rival.is_some(),
+            whole,
+        }))
+    }
+
+    /// Stores the facts that a late snapshot will need, before this one is merged.
+    pub(super) async fn record_snapshot(&mut self, compared: &Compared) -> Result<()> {
+        let Some(snapshots) = &compared.snapshots else { return Ok(()) };
+        let Whole { time, name, .. } = &compared.whole;
+        if compared.replaces {
+            let (table, micros) = (self.schema.by_key(Part::Unobserved), time.timestamp_micros());
+            let of_this_time = move |rows: DataFrame| {
+                let times = frames::column(&rows, VERSION)?.datetime()?.physical().clone();
+                frames::filter(&rows, times.iter().map(|time| time == Some(micros)).collect())
+            };
+            let outdated = self.store.scan_where(&table, &table.names(), of_this_time).await?;
+            self.store.write(&table, &[Change::Delete(outdated)]).await?;
+        }
+        for piece in &compared.unobserved {
+            self.record_unobserved(piece.get(&Share::ALL, &self.hold)?, *time).await?;
+        }
+        self.state.last_snapshot = self.state.last_snapshot.max(Some(*time));
+        let row = SnapshotRow { as_of: *time, file: name.clone(), trusted: snapshots.trusted, load_id: self.report.load_id };
+        self.store.put(&[row]).await
+    }
+
+    pub(super) async fn record_unobserved(&mut self, keys: DataFrame, time: DateTime<Utc>) -> Result<()> {
+        let time = constant(VERSION, Type::TimestampUtc, time.into(), keys.height());
+        self.store.replace(&self.schema.by_key(Part::Unobserved), frames::with(keys, [time])?).await
+    }
+}
+
+/// The live keys that the group lacks, and the keys that it only rejected.
+fn diff(group: &Group, live: &[Piece], hold: &Arc<Hold>, room: usize) -> Result<(Vec<Piece>, Vec<Piece>)> {
+    let staged = || group.extracts.iter().flat_map(|extract| extract.pieces());
+    let (mut absent, mut unobserved) = (Vec::new(), Vec::new());
+    for share in Share::split(staged().chain(live), room) {
+        let keys = |pieces: &mut dyn Iterator<Item = &Piece>| {
+            let frames = pieces.map(|piece| frames::select(&piece.get(&share, hold)?, [KEY])).collect::<Result<Vec<_>>>()?;
+            frames::stack(&frames, &[(KEY.into(), DataType::String)])
+        };
+        let loaded = keys(&mut staged())?;
+        let rejected = distinct(&without_keys(&keys(&mut group.extracts.iter().flat_map(|extract| &extract.rejects))?, &loaded)?)?;
+        let live = live.iter().map(|piece| piece.get(&share, hold)).collect::<Result<Vec<_>>>()?;
+        if let Some(first) = live.first() {
+            let live = frames::stack(&live, &frames::layout(first))?;
+            absent.push(Piece::new(without_keys(&without_keys(&live, &loaded)?, &rejected)?, hold)?);
+        }
+        unobserved.push(Piece::new(rejected, hold)?);
+    }
+    Ok((absent, unobserved))
+}

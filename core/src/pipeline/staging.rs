@@ -1,0 +1,207 @@
+//! Stages the extracts that are merged together, in types that hold them all.
+
+use std::sync::Arc;
+
+use hashbrown::HashSet;
+use rayon::prelude::*;
+
+use super::pile::Piece;
+use super::prepare::{Prepared, Preparer};
+use super::read::{Read, Section};
+use super::run::Run;
+use super::{Config, OnDrift};
+use crate::names::fold;
+use crate::stage::Known;
+use crate::store::schema::{Schema, StagedColumn};
+use crate::{Drift, Error, ErrorKind, Mode, Plan, Reject, Report, Result, Target};
+
+/// An extract whose rows are ready to merge.
+#[derive(Debug)]
+pub(super) struct StagedExtract {
+    pub read: Read,
+    pub sheets: Vec<StagedSheet>,
+    pub rejects: Vec<Piece>,
+    /// The first rejects, for the report.
+    pub listed: Vec<Reject>,
+    pub rejected: u64,
+    /// Whether some rejected row has no readable key.
+    pub has_keyless_reject: bool,
+    /// Rows that an earlier load of the same file has appended.
+    pub already_appended: u64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct StagedSheet {
+    pub name: Option<String>,
+    pub columns: Vec<StagedColumn>,
+    pub pieces: Vec<Piece>,
+}
+
+/// Extracts that are merged together, and the table as it must be for them.
+#[derive(Debug)]
+pub(super) struct Group {
+    pub extracts: Vec<StagedExtract>,
+    pub schema: Arc<Schema>,
+    pub drift: Vec<Drift>,
+    /// What the transform was given, if there is one.
+    pub before_transform: Vec<(String, Known)>,
+}
+
+/// An extract, by name, and why it is refused.
+pub(super) type Refusal = (String, Error);
+
+impl Config {
+    pub(super) fn target(&self) -> Target {
+        Target {
+            key: self.shape.key.clone(),
+            latest_by: self.shape.latest_by.clone(),
+            deleted_when: self.tuning.deleted_when.clone(),
+            from_files: self.source.reads_files(),
+            ..Target::default()
+        }
+    }
+}
+
+impl Run {
+    pub(super) async fn stage(&mut self, reads: Vec<Read>) -> Result<(Group, Vec<Refusal>)> {
+        let before_transform = self.checkpoint.before_transform.iter();
+        let target = Target {
+            columns: self.schema.all_known(),
+            before_transform: before_transform.map(|(name, inferred)| (name.clone(), Known { inferred: *inferred, binding: false })).collect(),
+            ..self.config.target()
+        };
+        // Settings can change a row's digest, so a file that is read again appends only what it had rejected.
+        let mut retried = Vec::new();
+        for read in &reads {
+            let is_retry = read.again && self.config.shape.mode == Mode::Append;
+            retried.push(if is_retry { Some(self.rejects.places(&read.source)) } else { None });
+        }
+        let preparer = Preparer {
+            config: self.config.clone(),
+            schema: self.schema.clone(),
+            hold: self.hold.clone(),
+            cursor: self.config.watermark.resume(&self.checkpoint.mark).column,
+            load_id: self.report.load_id,
+        };
+        self.config.tuning.workers.run(move || stage_all(&preparer, reads, retried, target)).await
+    }
+}
+
+fn plan(config: &Config, read: &Read, target: &Target) -> Result<Vec<Plan>> {
+    let plan = |section: &Section| config.stager.plan(&section.survey, target).map_err(|error| on_sheet(error, section));
+    read.sections.iter().map(plan).collect()
+}
+
+fn on_sheet(error: Error, section: &Section) -> Error {
+    match &section.survey.sheet {
+        Some(sheet) => error.at(format!("sheet {sheet:?}")),
+        None => error,
+    }
+}
+
+fn stage_all(
+    preparer: &Preparer,
+    reads: Vec<Read>,
+    retried: Vec<Option<HashSet<String>>>,
+    mut target: Target,
+) -> Result<(Group, Vec<Refusal>)> {
+    let (config, refuses_drift) = (&preparer.config, preparer.config.tuning.on_drift == OnDrift::Refuse);
+    let mut widened = target.clone();
+    for plan in reads.iter().filter_map(|read| plan(config, read, &target).ok()).flatten() {
+        let columns = if plan.transformed { &mut widened.before_transform } else { &mut widened.columns };
+        for column in &plan.columns {
+            let known = columns.entry(fold(&column.name)).or_default();
+            let joined = known.inferred.join(column.found);
+            let spoils_version = target.is_version(&column.name) && joined.ty == crate::Type::Text;
+            if !known.binding && !spoils_version {
+                known.inferred = joined;
+            }
+        }
+    }
+    // An extract that will be refused for its drift must not widen the others.
+    if !(refuses_drift && preparer.schema.exists) {
+        target = widened.clone();
+    }
+    let stage = |(read, only): (Read, _)| {
+        let name = read.origin.name.clone();
+        let staged = plan(config, &read, &target).and_then(|plans| stage_extract(preparer, read, &plans, only));
+        staged.map_err(|error| (name, error))
+    };
+    let staged: Vec<_> = reads.into_par_iter().zip(retried).with_max_len(1).map(stage).collect();
+
+    let (mut schema, mut extracts, mut drift, mut refused) = ((*preparer.schema).clone(), Vec::new(), Vec::new(), Vec::new());
+    for extract in staged {
+        match extract {
+            Err((_, error)) if error.kind() == ErrorKind::Storage => return Err(error),
+            Err(refusal) => refused.push(refusal),
+            Ok(extract) => {
+                let (file, before) = (&extract.read.origin.name, refuses_drift.then(|| schema.clone()));
+                let changes = extract.sheets.iter().flat_map(|sheet| schema.absorb(&sheet.columns));
+                let changes: Vec<_> = changes.map(|(column, change)| Drift { file: file.clone(), column, change }).collect();
+                if let Some(before) = before.filter(|_| !changes.is_empty()) {
+                    schema = before;
+                    let changes: Vec<_> = changes.iter().map(Drift::to_string).collect();
+                    refused.push((file.clone(), Error::input(format!("{}, and `on_drift` is \"refuse\"", changes.join("; ")))));
+                    continue;
+                }
+                drift.extend(changes);
+                extracts.push(extract);
+            }
+        }
+    }
+    let before_transform = widened.before_transform.into_iter().collect();
+    Ok((Group { extracts, schema: Arc::new(schema), drift, before_transform }, refused))
+}
+
+fn stage_extract(preparer: &Preparer, mut read: Read, plans: &[Plan], only: Option<HashSet<String>>) -> Result<StagedExtract> {
+    let sections = std::mem::take(&mut read.sections);
+    if sections.is_empty() {
+        return Err(Error::input("it has no header and no rows"));
+    }
+    let mut prepared = Vec::new();
+    for (mut section, plan) in sections.into_iter().zip(plans) {
+        let batches = std::mem::take(&mut section.batches).into_par_iter().with_max_len(1);
+        let batches = batches.map(|batch| preparer.prepare(&*batch.get(&preparer.hold)?, plan, &read, only.as_ref()));
+        let batches: Vec<Prepared> = batches.collect::<Result<_>>().map_err(|error| on_sheet(error, &section))?;
+        prepared.push((section.survey.sheet, batches));
+    }
+    read.notes.extend(plans.iter().flat_map(|plan| plan.notes.clone()));
+    let mut extract = StagedExtract {
+        read,
+        sheets: Vec::new(),
+        rejects: Vec::new(),
+        listed: Vec::new(),
+        rejected: 0,
+        has_keyless_reject: false,
+        already_appended: 0,
+    };
+    for (name, batches) in prepared {
+        for batch in batches {
+            extract.add(&name, batch);
+        }
+    }
+    Ok(extract)
+}
+
+impl StagedExtract {
+    fn add(&mut self, sheet: &Option<String>, batch: Prepared) {
+        let continues = |last: &mut StagedSheet| last.name == *sheet && last.columns == batch.columns;
+        let fresh = || StagedSheet { name: sheet.clone(), columns: batch.columns.clone(), pieces: Vec::new() };
+        let mut sheet = self.sheets.pop_if(continues).unwrap_or_else(fresh);
+        sheet.pieces.push(batch.rows);
+        self.sheets.push(sheet);
+        if let Some(rejects) = batch.rejects {
+            self.rejected += rejects.height as u64;
+            self.rejects.push(rejects);
+        }
+        self.listed.extend(batch.listed.into_iter().take(Report::MAX_REJECTS - self.listed.len()));
+        self.has_keyless_reject |= batch.has_keyless_reject;
+        self.already_appended += batch.already_appended;
+        self.read.filtered += batch.filtered;
+        self.read.notes.extend(batch.note);
+    }
+
+    pub(super) fn pieces(&self) -> impl Iterator<Item = &Piece> {
+        self.sheets.iter().flat_map(|sheet| &sheet.pieces)
+    }
+}

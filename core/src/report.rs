@@ -1,0 +1,219 @@
+//! What a run did.
+
+use std::fmt;
+use std::ops::AddAssign;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Type;
+
+/// What a run did, or what a preview would do. Every row read is counted under exactly one outcome.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The pipeline's name.
+    pub pipeline: String,
+    /// The run's number in the table's load log.
+    pub load_id: i64,
+    /// The rows of the extracts that were loaded. It equals [`Outcomes::total`].
+    pub rows_read: u64,
+    /// What became of them. A report also derefs to this.
+    #[serde(flatten)]
+    pub outcomes: Outcomes,
+    /// How many files were loaded.
+    pub files_loaded: u64,
+    /// Extracts that were not loaded, and will be tried again.
+    pub refused: Vec<FileNote>,
+    /// Files that are not extracts, or that held nothing new.
+    pub skipped: Vec<FileNote>,
+    /// The first [`Report::MAX_REJECTS`] rejected rows. The sink stores them all.
+    pub rejects: Vec<Reject>,
+    /// Columns that were added, widened or missing.
+    pub drift: Vec<Drift>,
+    /// Other things worth knowing, such as a file's encoding.
+    pub notes: Vec<String>,
+}
+
+impl Report {
+    /// The most rejects that a report lists.
+    pub const MAX_REJECTS: usize = 1000;
+
+    /// Whether nothing was rejected or refused.
+    pub fn is_clean(&self) -> bool {
+        self.rejects.is_empty() && self.refused.is_empty()
+    }
+}
+
+impl std::ops::Deref for Report {
+    type Target = Outcomes;
+
+    fn deref(&self) -> &Outcomes {
+        &self.outcomes
+    }
+}
+
+/// Rows by outcome.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Outcomes {
+    /// Rows for a key that had none. In `append`, all new rows.
+    pub inserted: u64,
+    /// Rows that replaced another, or followed it in a history.
+    pub updated: u64,
+    /// Delete markers that took effect.
+    pub deleted: u64,
+    /// Rows that were already stored.
+    pub unchanged: u64,
+    /// Rows older than what is stored.
+    pub stale: u64,
+    /// Rows that lost to another row of the same run.
+    pub duplicates: u64,
+    /// Rows before the watermark, or dropped by the transform.
+    pub filtered: u64,
+    /// Rows that could not be loaded.
+    pub rejected: u64,
+    /// Beside the outcomes: times that two different rows had the same key and version.
+    pub ties: u64,
+    /// Beside the outcomes: keys deleted because a snapshot lacks them.
+    pub removed: u64,
+}
+
+impl Outcomes {
+    fn named(&self) -> [(u64, &'static str); 8] {
+        [
+            (self.inserted, "inserted"),
+            (self.updated, "updated"),
+            (self.deleted, "deleted"),
+            (self.unchanged, "unchanged"),
+            (self.stale, "stale"),
+            (self.duplicates, "duplicates"),
+            (self.filtered, "filtered"),
+            (self.rejected, "rejected"),
+        ]
+    }
+
+    /// The sum of the eight outcomes.
+    pub fn total(&self) -> u64 {
+        self.named().iter().map(|(count, _)| count).sum()
+    }
+}
+
+impl AddAssign for Outcomes {
+    fn add_assign(&mut self, other: Self) {
+        self.inserted += other.inserted;
+        self.updated += other.updated;
+        self.deleted += other.deleted;
+        self.unchanged += other.unchanged;
+        self.stale += other.stale;
+        self.duplicates += other.duplicates;
+        self.filtered += other.filtered;
+        self.rejected += other.rejected;
+        self.ties += other.ties;
+        self.removed += other.removed;
+    }
+}
+
+/// A file, and why it was not loaded.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileNote {
+    /// The file's path within its folder, or the query's name.
+    pub file: String,
+    /// Why.
+    pub reason: String,
+}
+
+/// A row that could not be loaded.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Reject {
+    /// The file's path within its folder, or the query's name.
+    pub file: String,
+    /// The sheet, in a workbook.
+    pub sheet: Option<String>,
+    /// The line, or the sheet's own row number.
+    pub line: u64,
+    /// The cell at fault, as `B2`. If the whole row is, its first cell.
+    pub cell: String,
+    /// The column at fault, if one is.
+    pub column: Option<String>,
+    /// What the cell or line holds.
+    pub value: String,
+    /// Why it was rejected.
+    pub reason: String,
+}
+
+/// A difference between an extract's columns and the table's.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Drift {
+    /// The first file that showed it.
+    pub file: String,
+    /// The column.
+    pub column: String,
+    /// What differs.
+    #[serde(flatten)]
+    pub change: DriftKind,
+}
+
+/// The ways a column can drift.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "change", rename_all = "snake_case")]
+pub enum DriftKind {
+    /// The table did not have it.
+    Added,
+    /// Its values did not fit its type.
+    Widened {
+        /// The old type.
+        from: Type,
+        /// The new type.
+        to: Type,
+    },
+    /// The extract does not have it.
+    Missing,
+}
+
+impl fmt::Display for Outcomes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let counts = self.named().into_iter().chain([(self.removed, "removed"), (self.ties, "ties")]);
+        let counts: Vec<_> = counts.filter(|(count, _)| *count > 0).map(|(n, name)| format!("{n} {name}")).collect();
+        if counts.is_empty() { f.write_str("nothing new") } else { f.write_str(&counts.join(", ")) }
+    }
+}
+
+impl fmt::Display for Reject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let sheet = self.sheet.as_ref().map(|sheet| format!(", sheet {sheet:?}")).unwrap_or_default();
+        write!(f, "{}{sheet}, cell {}: {}", self.file, self.cell, self.reason)
+    }
+}
+
+impl fmt::Display for Drift {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "column {:?} ", self.column)?;
+        match self.change {
+            DriftKind::Added => f.write_str("is new"),
+            DriftKind::Widened { from, to } => write!(f, "widens from {from} to {to}"),
+            DriftKind::Missing => f.write_str("is missing"),
+        }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN_REJECTS: usize = 20;
+        write!(f, "{}: {}", self.pipeline, self.outcomes)?;
+        match self.files_loaded {
+            0 => {}
+            1 => write!(f, " ({} rows from 1 file)", self.rows_read)?,
+            files => write!(f, " ({} rows from {files} files)", self.rows_read)?,
+        }
+        self.refused.iter().try_for_each(|note| write!(f, "\n  refused {}: {}", note.file, note.reason))?;
+        self.rejects.iter().take(SHOWN_REJECTS).try_for_each(|reject| write!(f, "\n  rejected {reject}"))?;
+        if self.rejected > SHOWN_REJECTS as u64 {
+            write!(f, "\n  and {} more rejects", self.rejected - SHOWN_REJECTS as u64)?;
+        }
+        self.skipped.iter().try_for_each(|note| write!(f, "\n  skipped {}: {}", note.file, note.reason))?;
+        self.drift.iter().try_for_each(|drift| write!(f, "\n  {}: {drift}", drift.file))?;
+        self.notes.iter().try_for_each(|note| write!(f, "\n  note: {note}"))
+    }
+}

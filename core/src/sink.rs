@@ -1,0 +1,247 @@
+//! Where rows are stored.
+
+use std::fmt::Debug;
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use polars::prelude::DataFrame;
+
+use crate::{Error, Result, Type};
+
+/// Stores one table and its bookkeeping.
+///
+/// A sink knows no merge rule. It keeps a few keyed tables, the [`Part`]s, and changes them together.
+///
+/// # Contract
+/// - Transactions that write to one table act as if one ran after the other, in any processes. Either `begin` waits
+///   for the other to end, or `commit` fails with [`ErrorKind::Conflict`](crate::ErrorKind::Conflict).
+/// - A transaction sees its own changes. Others see none of them, definitions included, until it commits.
+/// - A transaction that is dropped leaves nothing behind, even in the middle of a call.
+/// - Values come back exactly as they were written. Keys in tables that it creates are compared exactly.
+///
+/// The `testing` feature has a suite that checks all this.
+#[async_trait]
+pub trait Sink: Debug + Send + Sync {
+    /// Starts a transaction.
+    async fn begin(&self, access: Access) -> Result<Box<dyn Transaction>>;
+
+    /// The name under which a column is stored, for sinks that limit names. It must map its own results to themselves.
+    fn column_name(&self, name: &str) -> String {
+        name.into()
+    }
+
+    /// The most bytes of UTF-8 that a row's whole key may have. A row with a longer one is rejected.
+    fn longest_key(&self) -> usize {
+        usize::MAX
+    }
+}
+
+#[async_trait]
+impl<S: Sink + ?Sized> Sink for std::sync::Arc<S> {
+    async fn begin(&self, access: Access) -> Result<Box<dyn Transaction>> {
+        (**self).begin(access).await
+    }
+
+    fn column_name(&self, name: &str) -> String {
+        (**self).column_name(name)
+    }
+
+    fn longest_key(&self) -> usize {
+        (**self).longest_key()
+    }
+}
+
+/// What a transaction is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// It only reads.
+    Read,
+    /// It writes, but will never commit.
+    Preview,
+    /// It writes and commits.
+    Write,
+}
+
+/// An open transaction on a [`Sink`]. Frames in both directions have the types of [`Type::dtype`].
+#[async_trait]
+pub trait Transaction: Send {
+    /// The columns of a part, with the nearest types, or `None` if it does not exist.
+    async fn describe(&mut self, part: Part) -> Result<Option<Vec<ColumnDef>>>;
+
+    /// Creates a part, with its key unique.
+    async fn create(&mut self, table: &Table) -> Result<()>;
+
+    /// Adds the columns that `old` lacks, and widens those whose type differs, as
+    /// [`convert_column`](crate::convert_column) would.
+    async fn alter(&mut self, old: &Table, new: &Table) -> Result<()>;
+
+    /// Drops a part, if it exists.
+    async fn remove(&mut self, part: Part) -> Result<()>;
+
+    /// The given columns of the rows that match a row of `keys`, in any order.
+    ///
+    /// `keys` has distinct rows, and the first column or columns of the table's key. A null matches a null.
+    async fn fetch(&mut self, table: &Table, columns: &[String], keys: &DataFrame) -> Result<DataFrame>;
+
+    /// The given columns of all rows, in pieces and in any order. With `where_null`, only rows that are null there.
+    async fn scan<'a>(
+        &'a mut self,
+        table: &Table,
+        columns: &[String],
+        where_null: Option<&str>,
+    ) -> Result<BoxStream<'a, Result<DataFrame>>>;
+
+    /// Makes all the changes, in order, and returns no rows.
+    ///
+    /// If the store will not take some rows, as for a constraint, it makes **none** of the changes and returns those
+    /// rows. The pipeline rejects them and merges the rest again.
+    async fn apply(&mut self, table: &Table, changes: &[Change]) -> Result<Vec<RefusedRow>>;
+
+    /// Makes everything visible at once, and durable.
+    async fn commit(self: Box<Self>) -> Result<()>;
+}
+
+/// The table itself, or one piece of its bookkeeping.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Part {
+    /// The user's rows.
+    Rows,
+    /// The format version, the table's settings and each pipeline's checkpoint.
+    State,
+    /// A row for each run.
+    Loads,
+    /// The ledger: a row for each file.
+    Files,
+    /// Rows that could not be loaded.
+    Rejects,
+    /// Delete markers.
+    Tombstones,
+    /// Times at which a key was seen, where the rows do not show them.
+    Sightings,
+    /// The time of each snapshot.
+    Snapshots,
+    /// The keys whose rows a snapshot rejected.
+    Unobserved,
+    /// Digests of the rows that `append` could be given again.
+    Appended,
+}
+
+impl Part {
+    /// Every part.
+    pub const ALL: [Part; 10] = {
+        use Part::*;
+        [Rows, State, Loads, Files, Rejects, Tombstones, Sightings, Snapshots, Unobserved, Appended]
+    };
+
+    /// The name under which this part of `table` is stored.
+    pub fn name(self, table: &str) -> String {
+        match self {
+            Part::Rows => table.into(),
+            _ => format!("_landfall_{}_{table}", format!("{self:?}").to_lowercase()),
+        }
+    }
+}
+
+/// The definition of a [`Part`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Table {
+    /// Which part it is.
+    pub part: Part,
+    /// The columns, in order.
+    pub columns: Vec<ColumnDef>,
+    /// The columns that tell one row from another.
+    pub key: Vec<String>,
+}
+
+impl Table {
+    /// The column with exactly this name.
+    pub fn find(&self, name: &str) -> Option<&ColumnDef> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    /// The columns with these names, in that order.
+    pub fn select<S: AsRef<str>>(&self, names: impl IntoIterator<Item = S>) -> Result<Vec<ColumnDef>> {
+        let by_name: hashbrown::HashMap<_, _> = self.columns.iter().map(|column| (&*column.name, column)).collect();
+        let find = |name: &str| {
+            let found = by_name.get(name).map(|column| (*column).clone());
+            found.ok_or_else(|| Error::internal(format!("the table has no column {name:?}")))
+        };
+        names.into_iter().map(|name| find(name.as_ref())).collect()
+    }
+
+    /// The names of all its columns.
+    pub fn names(&self) -> Vec<String> {
+        self.columns.iter().map(|column| column.name.clone()).collect()
+    }
+}
+
+/// The definition of a stored column.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ColumnDef {
+    /// Its name.
+    pub name: String,
+    /// Its type.
+    pub ty: Type,
+    /// Whether the type was inferred, and so may widen.
+    pub inferred: bool,
+    /// Whether it can be empty.
+    pub nullable: bool,
+    /// Whether the store compares its text without regard to case.
+    pub ignores_case: bool,
+    /// Whether the store fills it, and takes no value for it.
+    pub generated: bool,
+    /// The store's own name for a type that Landfall cannot read or write. Such a column is left alone.
+    pub unsupported: Option<String>,
+}
+
+impl ColumnDef {
+    /// An ordinary column that can be empty.
+    pub fn new(name: impl Into<String>, ty: Type) -> Self {
+        let name = name.into();
+        Self { name, ty, inferred: false, nullable: true, ignores_case: false, generated: false, unsupported: None }
+    }
+}
+
+/// Rows to write. Each key is in a frame at most once.
+#[derive(Debug, Clone)]
+pub enum Change {
+    /// Removes the rows with these keys, if they exist.
+    Delete(DataFrame),
+    /// Sets the frame's other columns in the rows with these keys. Columns that it lacks stay as they are.
+    Update(DataFrame),
+    /// Adds rows. Columns that the frame lacks get their defaults.
+    Insert(DataFrame),
+}
+
+impl Change {
+    /// The rows.
+    pub fn rows(&self) -> &DataFrame {
+        let (Change::Delete(rows) | Change::Update(rows) | Change::Insert(rows)) = self;
+        rows
+    }
+
+    /// The same kind of change, with other rows.
+    #[must_use]
+    pub fn with_rows(&self, rows: DataFrame) -> Change {
+        match self {
+            Change::Delete(_) => Change::Delete(rows),
+            Change::Update(_) => Change::Update(rows),
+            Change::Insert(_) => Change::Insert(rows),
+        }
+    }
+}
+
+/// A row that a store would not take.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RefusedRow {
+    /// The index of the change.
+    pub change: usize,
+    /// The index of the row in it.
+    pub row: usize,
+    /// The column at fault, if the store says.
+    pub column: Option<String>,
+    /// Why, in the store's words.
+    pub reason: String,
+}

@@ -1,0 +1,163 @@
+//! Where rows come from.
+
+use std::fmt::{self, Debug};
+
+use async_trait::async_trait;
+use chrono::{DateTime, Utc};
+use futures::stream::BoxStream;
+
+use crate::{Batch, Cursor, FileNote, Result, Workers};
+
+/// Gives extracts: files, or the result of a query.
+///
+/// # Contract
+/// - [`Source::read`] gives every row at or after the point in the request. Extra rows, repeats and any order are
+///   harmless; a missing row is lost data.
+/// - A source of files lists **all** of them every time, and downloads one only when its batches are polled. The
+///   pipeline skips those in its ledger, and takes a name that is not listed to have gone.
+/// - An extract that cannot be given whole ends with an error, never early. That refuses a file, and fails the run
+///   for any other extract.
+/// - An extract gives at least one batch, even with no rows, so that its columns are known.
+/// - Reading changes nothing at the source. Any future or stream may be dropped at any point.
+/// - Decoding runs on [`Request::workers`], not on the executor.
+#[async_trait]
+pub trait Source: Debug + Send + Sync {
+    /// Whether the extracts are files. Files are tracked in a ledger, and take no cursor.
+    fn reads_files(&self) -> bool;
+
+    /// Text that changes when the way files are parsed does. Files with rejects are then read again.
+    fn settings(&self) -> String {
+        String::new()
+    }
+
+    /// Lists the extracts there are now.
+    async fn read(&self, request: &Request) -> Result<Listing>;
+}
+
+#[async_trait]
+impl<S: Source + ?Sized> Source for std::sync::Arc<S> {
+    fn reads_files(&self) -> bool {
+        (**self).reads_files()
+    }
+
+    fn settings(&self) -> String {
+        (**self).settings()
+    }
+
+    async fn read(&self, request: &Request) -> Result<Listing> {
+        (**self).read(request).await
+    }
+}
+
+/// What a pipeline asks of its source.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Request {
+    /// Where the previous read left off.
+    pub resume: Resume,
+    /// For each column that the pipeline needs, the headers it may have. They tell a table from its title, and the
+    /// right sheet from the others.
+    pub needed: Vec<Vec<String>>,
+    /// The threads to decode on.
+    pub workers: Workers,
+}
+
+/// Where a read starts.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Resume {
+    /// The source's column that rises as rows change.
+    pub column: Option<String>,
+    /// Rows are needed if that column is at or above this, or empty. With `None`, all are.
+    pub from: Option<Cursor>,
+    /// What the last committed read gave to [`Batch::resume_from`].
+    pub token: Option<String>,
+}
+
+/// What a source holds.
+#[derive(Debug, Default)]
+pub struct Listing {
+    /// The extracts, in any order.
+    pub extracts: Vec<Extract>,
+    /// Files that are there but are not extracts, with the reason.
+    pub skipped: Vec<FileNote>,
+}
+
+/// One file, or one query result.
+pub struct Extract {
+    /// What it is.
+    pub origin: Origin,
+    /// Its rows.
+    pub batches: BoxStream<'static, Result<Batch>>,
+}
+
+impl Debug for Extract {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Extract").field("origin", &self.origin).finish_non_exhaustive()
+    }
+}
+
+/// What is known of an extract before its rows are read.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Origin {
+    /// A file's path within its folder, or a short name for a query. It is stored, so it holds no secret.
+    pub name: String,
+    /// A file's modified time or the time in its name, or the start of the query.
+    pub as_of: DateTime<Utc>,
+    /// The kind of extract.
+    pub kind: ExtractKind,
+}
+
+/// The kinds of extract.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum ExtractKind {
+    /// A file.
+    File {
+        /// Text that changes whenever the file's bytes do.
+        etag: String,
+        /// Whether the as-of time was read from the name.
+        dated: bool,
+    },
+    /// The result of a query.
+    Query(Horizon),
+    /// Entries of a change feed, oldest first.
+    Changes,
+    /// All the rows of a change feed, as on its first read or after its token has expired.
+    Everything,
+}
+
+/// What a source knows about rows that it cannot show yet, when a read starts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Horizon {
+    /// The source's own clock, as the cursor column would record it.
+    pub clock: Option<Cursor>,
+    /// The lowest cursor value that a transaction still open could commit.
+    pub oldest_open: Option<Cursor>,
+}
+
+impl Origin {
+    /// A file whose as-of time is its modified time.
+    pub fn file(name: impl Into<String>, modified: DateTime<Utc>, etag: impl Into<String>) -> Self {
+        Self { name: name.into(), as_of: modified, kind: ExtractKind::File { etag: etag.into(), dated: false } }
+    }
+
+    /// A query that started at `as_of`.
+    pub fn query(name: impl Into<String>, as_of: DateTime<Utc>) -> Self {
+        Self { name: name.into(), as_of, kind: ExtractKind::Query(Horizon::default()) }
+    }
+
+    pub(crate) fn etag(&self) -> Option<&str> {
+        match &self.kind {
+            ExtractKind::File { etag, .. } => Some(etag),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_dated(&self) -> bool {
+        matches!(self.kind, ExtractKind::File { dated: true, .. })
+    }
+
+    pub(crate) fn is_feed(&self) -> bool {
+        matches!(self.kind, ExtractKind::Changes | ExtractKind::Everything)
+    }
+}

@@ -1,0 +1,140 @@
+//! What the state part holds. A change to this file, to `records` or to `key` is a change of the stored format.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use crate::names::same;
+use crate::value::Inferred;
+use crate::{Error, Mark, Mode, Result};
+
+/// The version of the stored format.
+pub const FORMAT: i64 = 1;
+
+/// The name of the state row that holds [`TableState`].
+pub(crate) const TABLE_STATE: &str = "table";
+
+/// The name of the state row that holds a pipeline's [`Checkpoint`].
+pub(crate) fn checkpoint_name(pipeline: &str) -> String {
+    format!("pipeline:{pipeline}")
+}
+
+/// How keys compare.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum KeyCase {
+    /// `ax1` and `AX1` are two keys.
+    #[default]
+    Exact,
+    /// They are one.
+    Ignore,
+}
+
+/// What stands for the whole table, so that the keys it lacks are deleted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Snapshot {
+    /// Each file, at its as-of time.
+    File,
+    /// Each query result, at the start of the query.
+    Query,
+    /// All the files now in the folder, at the time of the run.
+    Folder,
+}
+
+/// The settings that give stored rows their meaning, and so cannot change without a rebuild.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Shape {
+    pub mode: Mode,
+    pub key: Vec<String>,
+    pub optional_key: Vec<String>,
+    pub key_case: KeyCase,
+    pub latest_by: Option<String>,
+    pub snapshot: Option<Snapshot>,
+}
+
+impl Shape {
+    /// Whether versions are as-of times.
+    pub(crate) fn is_timed(&self) -> bool {
+        self.latest_by.is_none() || self.snapshot.is_some()
+    }
+
+    pub(crate) fn is_optional(&self, part: &str) -> bool {
+        self.optional_key.iter().any(|name| same(name, part))
+    }
+
+    pub(crate) fn check_matches(&self, stored: &Shape) -> Result<()> {
+        let alike = |a: &[String], b: &[String]| a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, b));
+        let same_optional = self.key.iter().all(|part| self.is_optional(part) == stored.is_optional(part));
+        type Show = fn(&Shape) -> serde_json::Value;
+        let settings: [(&str, bool, Show); 6] = [
+            ("mode", self.mode == stored.mode, |shape| serde_json::json!(shape.mode)),
+            ("`key`", alike(&self.key, &stored.key), |shape| serde_json::json!(shape.key)),
+            ("`optional_key`", same_optional, |shape| serde_json::json!(shape.optional_key)),
+            ("`key_case`", self.key_case == stored.key_case, |shape| serde_json::json!(shape.key_case)),
+            ("`latest_by`", alike(self.latest_by.as_slice(), stored.latest_by.as_slice()), |shape| serde_json::json!(shape.latest_by)),
+            ("`snapshot`", self.snapshot == stored.snapshot, |shape| serde_json::json!(shape.snapshot)),
+        ];
+        match settings.into_iter().find(|(_, unchanged, _)| !unchanged) {
+            None => Ok(()),
+            Some((name, _, show)) => Err(Error::config(format!(
+                "the table was loaded with {name} {}, but the pipeline has {}; change it back, or rebuild the table",
+                show(stored),
+                show(self)
+            ))),
+        }
+    }
+}
+
+/// What belongs to the table, whichever pipelines load it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct TableState {
+    pub last_load: i64,
+    /// `None` until an extract has been loaded.
+    pub layout: Option<Layout>,
+    /// The pipelines that have loaded an extract.
+    pub pipelines: Vec<String>,
+    pub last_snapshot: Option<DateTime<Utc>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Layout {
+    pub shape: Shape,
+    /// Whether Landfall created the table.
+    pub own: bool,
+    /// The columns that extracts have had.
+    pub columns: Vec<RecordedColumn>,
+    /// The type of `latest_by` values.
+    pub version: Inferred,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RecordedColumn {
+    pub name: String,
+    pub typed_by: TypedBy,
+    #[serde(flatten)]
+    pub inferred: Inferred,
+}
+
+/// Where a column's type came from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum TypedBy {
+    Values,
+    Setting,
+    /// Someone else made the column.
+    Store,
+}
+
+/// What belongs to one pipeline and table.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Checkpoint {
+    pub mark: Mark,
+    /// The as-of time of the last read of a feed.
+    pub last_read: Option<DateTime<Utc>>,
+    /// Whether it has loaded rows from a query or feed.
+    pub queried: bool,
+    /// A digest of the listing and settings of the last whole `folder` snapshot.
+    pub listing: Option<String>,
+    /// The types that its transform has been given, by folded name.
+    pub before_transform: std::collections::BTreeMap<String, Inferred>,
+}

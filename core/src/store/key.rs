@@ -1,0 +1,104 @@
+//! The form in which keys are compared.
+
+use std::borrow::Cow;
+
+use polars::prelude::{Column, DataFrame};
+use unicode_normalization::UnicodeNormalization;
+
+use super::format::{KeyCase, Shape};
+use crate::merge::distinct;
+use crate::names::{KEY, fold_case, normalize, trim};
+use crate::value::is_guid;
+use crate::{ColumnBuilder, Result, Type, Value, Values, frames};
+
+/// A key part without surrounding spaces or Unicode variants. A GUID is in lower case, without braces.
+fn tidy(text: &str) -> Cow<'_, str> {
+    let text = trim(text);
+    let bare = text.strip_prefix('{').and_then(|text| text.strip_suffix('}')).unwrap_or(text);
+    let has_capitals = bare.bytes().fold(false, |found, byte| found | byte.is_ascii_uppercase());
+    if (has_capitals || bare.len() != text.len()) && is_guid(bare) {
+        return bare.to_ascii_lowercase().into();
+    }
+    if text.is_ascii() { text.into() } else { normalize(text).into() }
+}
+
+/// A key column as it is stored: tidy, and null where it is blank.
+pub(crate) fn tidied(column: &Column) -> Result<Column> {
+    let values = Values::new(column)?;
+    let is_tidy = |value| !matches!(value, Value::Text(text) if text.is_empty() || tidy(text) != text);
+    if values.ty() != Type::Text || values.iter().all(is_tidy) {
+        return Ok(column.clone());
+    }
+    respelt(column, |text| Some(tidy(text?).into_owned()).filter(|text| !text.is_empty()))
+}
+
+fn respelt(column: &Column, change: impl Fn(Option<&str>) -> Option<String>) -> Result<Column> {
+    let Ok(texts) = column.str() else { return Ok(column.clone()) };
+    let mut builder = ColumnBuilder::new(Type::Text, column.len());
+    texts.iter().for_each(|text| builder.push_converted(change(text).as_deref().into()));
+    Ok(builder.finish(column.name()))
+}
+
+/// Each row's whole key as one text, from its [`tidied`] parts. It is null if a part that is needed is empty.
+///
+/// Parts are joined by `|`, and a `|` or `\` inside a part is escaped, so different keys never give the same text.
+pub(crate) fn encode(parts: &[Column], shape: &Shape) -> Result<Column> {
+    if let ([only], KeyCase::Exact) = (parts, shape.key_case)
+        && only.str().is_ok()
+    {
+        return Ok(frames::renamed(only, KEY));
+    }
+    let height = parts.first().map_or(0, Column::len);
+    let parts = parts.iter().map(Values::new).collect::<Result<Vec<_>>>()?;
+    let optional: Vec<_> = shape.key.iter().map(|part| shape.is_optional(part)).collect();
+    let mut builder = ColumnBuilder::new(Type::Text, height);
+    let (mut key, mut spelling) = (String::new(), String::new());
+    for row in 0..height {
+        key.clear();
+        let mut complete = true;
+        for (index, part) in parts.iter().enumerate() {
+            spelling.clear();
+            part.get(row).spell(&mut spelling);
+            complete &= !spelling.is_empty() || optional[index];
+            if shape.key_case == KeyCase::Ignore {
+                if spelling.is_ascii() { spelling.make_ascii_lowercase() } else { spelling = fold_case(&spelling) }
+            }
+            if parts.len() > 1 && spelling.contains(['|', '\\']) {
+                spelling = spelling.replace('\\', r"\\").replace('|', r"\|");
+            }
+            key.extend((index > 0).then_some('|'));
+            key.push_str(&spelling);
+        }
+        builder.push_converted(if complete { Value::Text(&key) } else { Value::Null });
+    }
+    Ok(builder.finish(KEY))
+}
+
+/// The key of stored rows, from the named columns.
+pub(crate) fn of_stored(rows: &DataFrame, names: &[String], shape: &Shape) -> Result<Column> {
+    let parts = names.iter().map(|name| tidied(frames::column(rows, name)?));
+    encode(&parts.collect::<Result<Vec<_>>>()?, shape)
+}
+
+/// The keys, and the other ways in which a table that someone else fills commonly spells them.
+pub(crate) fn spellings(keys: &DataFrame) -> Result<DataFrame> {
+    fn guid(text: Option<&str>, spell: fn(&str) -> String) -> Option<String> {
+        text.map(|text| if is_guid(text) { spell(text) } else { text.into() })
+    }
+    type Respell = fn(Option<&str>) -> Option<String>;
+    let ways: [Respell; 5] = [
+        |text| guid(text, str::to_ascii_uppercase),
+        |text| guid(text, |guid| format!("{{{guid}}}")),
+        |text| guid(text, |guid| format!("{{{}}}", guid.to_ascii_uppercase())),
+        |text| text.map(|text| text.nfd().collect()),
+        |text| Some(text.unwrap_or_default().into()),
+    ];
+    let respell = |way| frames::map_columns(keys, keys.height(), |column| respelt(column, way));
+    let others = ways.into_iter().map(respell).collect::<Result<Vec<_>>>()?;
+    distinct(&frames::stack([keys].into_iter().chain(&others), &frames::layout(keys))?)
+}
+
+/// A key column for a store that takes no nulls there.
+pub(crate) fn blank_for_null(column: &Column) -> Result<Column> {
+    respelt(column, |text| Some(text.unwrap_or_default().into()))
+}

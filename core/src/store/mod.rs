@@ -1,0 +1,166 @@
+//! The stored format, and typed access to it through a sink's transaction.
+
+pub(crate) mod format;
+pub(crate) mod key;
+pub(crate) mod records;
+mod rows;
+pub(crate) mod schema;
+
+use futures::TryStreamExt;
+use hashbrown::HashMap;
+use polars::prelude::DataFrame;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use self::format::FORMAT;
+use self::records::{Record, StateRow};
+use crate::{Access, Change, Error, Part, RefusedRow, Result, Sink, Table, Transaction, Workers, frames};
+
+/// An open transaction. It creates bookkeeping when there is first something to put in it.
+pub(crate) struct Store {
+    transaction: Box<dyn Transaction>,
+    exists: HashMap<Part, bool>,
+    state: Vec<StateRow>,
+    workers: Workers,
+}
+
+impl Store {
+    /// Begins a transaction, unless the table is in a newer format.
+    pub(crate) async fn open(sink: &dyn Sink, access: Access, workers: &Workers) -> Result<Self> {
+        let transaction = sink.begin(access).await?;
+        let mut store = Self { transaction, exists: HashMap::new(), state: Vec::new(), workers: workers.clone() };
+        // The format comes first, and alone: a newer one may have other columns.
+        let formats = store.scan(&StateRow::table(), &["format".into()]).await?;
+        if let Some(format) = frames::column(&formats, "format")?.i64()?.iter().flatten().find(|format| *format > FORMAT) {
+            return Err(Error::config(format!(
+                "the table is stored in format {format}, and this version of Landfall reads up to format {FORMAT}; upgrade it"
+            )));
+        }
+        store.state = store.all().await?;
+        Ok(store)
+    }
+
+    pub(crate) fn state<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
+        let Some(row) = self.state.iter().find(|row| row.name == name) else { return Ok(T::default()) };
+        serde_json::from_str(&row.value).map_err(|cause| Error::storage(format!("the stored state {name:?} is damaged")).caused_by(cause))
+    }
+
+    pub(crate) async fn set_state<T: Serialize + DeserializeOwned + Default + PartialEq>(&mut self, name: &str, value: &T) -> Result<()> {
+        if self.state::<T>(name)? == *value {
+            return Ok(());
+        }
+        let value = serde_json::to_string(value).map_err(|cause| Error::internal("cannot encode the state").caused_by(cause))?;
+        self.put(&[StateRow { name: name.into(), format: FORMAT, value }]).await
+    }
+
+    async fn has(&mut self, part: Part) -> Result<bool> {
+        if let Some(exists) = self.exists.get(&part) {
+            return Ok(*exists);
+        }
+        let exists = self.transaction.describe(part).await?.is_some();
+        self.exists.insert(part, exists);
+        Ok(exists)
+    }
+
+    async fn ensure(&mut self, table: &Table) -> Result<()> {
+        if !self.has(table.part).await? {
+            self.transaction.create(table).await?;
+            self.exists.insert(table.part, true);
+        }
+        Ok(())
+    }
+
+    /// Drops everything but the load log.
+    pub(crate) async fn clear(&mut self) -> Result<()> {
+        for part in Part::ALL.into_iter().filter(|part| *part != Part::Loads) {
+            self.transaction.remove(part).await?;
+            self.exists.insert(part, false);
+        }
+        self.state.clear();
+        Ok(())
+    }
+
+    /// The rows of a part whose key starts as a row of `keys` does.
+    pub(crate) async fn fetch(&mut self, table: &Table, keys: &DataFrame) -> Result<DataFrame> {
+        if keys.height() == 0 || !self.has(table.part).await? {
+            return Ok(DataFrame::empty());
+        }
+        self.transaction.fetch(table, &table.names(), keys).await
+    }
+
+    /// Some columns of a whole part.
+    pub(crate) async fn scan(&mut self, table: &Table, columns: &[String]) -> Result<DataFrame> {
+        self.scan_where(table, columns, Ok).await
+    }
+
+    /// What `keep` leaves of each piece of a part.
+    pub(crate) async fn scan_where(
+        &mut self,
+        table: &Table,
+        columns: &[String],
+        keep: impl Fn(DataFrame) -> Result<DataFrame> + Clone + Send + 'static,
+    ) -> Result<DataFrame> {
+        let mut kept = Vec::new();
+        if self.has(table.part).await? {
+            let mut pieces = self.transaction.scan(table, columns, None).await?;
+            while let Some(piece) = pieces.try_next().await? {
+                let keep = keep.clone();
+                kept.push(self.workers.run(move || keep(piece)).await?);
+            }
+        }
+        let layout: Vec<_> = table.select(columns)?.into_iter().map(|column| (column.name, column.ty.dtype())).collect();
+        self.workers.run(move || frames::stack(&kept, &layout)).await
+    }
+
+    pub(crate) async fn all<R: Record>(&mut self) -> Result<Vec<R>> {
+        let table = R::table();
+        R::from_frame(&self.scan(&table, &table.names()).await?)
+    }
+
+    /// Applies changes, leaving out the columns that the table does not have.
+    async fn apply(&mut self, table: &Table, changes: &[Change]) -> Result<Vec<RefusedRow>> {
+        let (mut fitted, mut sources) = (Vec::new(), Vec::new());
+        for (index, change) in changes.iter().enumerate() {
+            let rows = match change {
+                Change::Delete(rows) => frames::select(rows, &table.key)?,
+                _ => frames::select_present(change.rows(), table.columns.iter().map(|column| &column.name))?,
+            };
+            let sets_nothing = matches!(change, Change::Update(_)) && rows.width() == table.key.len();
+            if rows.height() > 0 && !sets_nothing {
+                fitted.push(change.with_rows(rows));
+                sources.push(index);
+            }
+        }
+        if !self.has(table.part).await? && fitted.iter().all(|change| matches!(change, Change::Delete(_))) || fitted.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.ensure(table).await?;
+        let refused = self.transaction.apply(table, &fitted).await?;
+        Ok(refused.into_iter().map(|row| RefusedRow { change: sources[row.change], ..row }).collect())
+    }
+
+    /// Writes bookkeeping, which a sink has no reason to refuse.
+    pub(crate) async fn write(&mut self, table: &Table, changes: &[Change]) -> Result<()> {
+        match self.apply(table, changes).await?.first() {
+            Some(row) => Err(Error::storage(format!("the sink refused a row of {:?}: {}", table.part, row.reason))),
+            None => Ok(()),
+        }
+    }
+
+    /// Writes rows in place of any with the same keys.
+    pub(crate) async fn replace(&mut self, table: &Table, rows: DataFrame) -> Result<()> {
+        let old = self.has(table.part).await?.then(|| Change::Delete(rows.clone()));
+        self.write(table, &old.into_iter().chain([Change::Insert(rows)]).collect::<Vec<_>>()).await
+    }
+
+    pub(crate) async fn put<R: Record>(&mut self, records: &[R]) -> Result<()> {
+        if records.is_empty() {
+            return Ok(());
+        }
+        self.replace(&R::table(), R::to_frame(records)?).await
+    }
+
+    pub(crate) async fn commit(self) -> Result<()> {
+        self.transaction.commit().await
+    }
+}

@@ -1,0 +1,187 @@
+//! The bookkeeping parts whose columns are fixed, and their rows as structs.
+
+use chrono::{DateTime, Utc};
+use polars::prelude::DataFrame;
+
+use crate::{ColumnBuilder, ColumnDef, Error, Part, Result, Table, Type, Value, Values, frames};
+
+/// A row of a bookkeeping part.
+pub(crate) trait Record: Sized + Send + Sync {
+    fn table() -> Table;
+    fn to_frame(records: &[Self]) -> Result<DataFrame>;
+    fn from_frame(frame: &DataFrame) -> Result<Vec<Self>>;
+}
+
+/// A field of a record.
+trait Cell: Sized {
+    const TYPE: Type;
+    fn value(&self) -> Value<'_>;
+    fn read(value: Value<'_>) -> Option<Self>;
+}
+
+macro_rules! cell {
+    ($rust:ty, $ty:ident, |$this:ident| $value:expr, |$stored:ident| $read:expr) => {
+        impl Cell for $rust {
+            const TYPE: Type = Type::$ty;
+
+            fn value(&self) -> Value<'_> {
+                let $this = self;
+                Value::$ty($value)
+            }
+
+            fn read(value: Value<'_>) -> Option<Self> {
+                if let Value::$ty($stored) = value { $read } else { None }
+            }
+        }
+    };
+}
+
+cell!(String, Text, |text| text, |text| Some(text.into()));
+cell!(i64, Integer, |number| *number, |number| Some(number));
+cell!(u64, Integer, |number| *number as i64, |number| number.try_into().ok());
+cell!(bool, Boolean, |truth| *truth, |truth| Some(truth));
+cell!(DateTime<Utc>, TimestampUtc, |time| time.timestamp_micros(), |micros| DateTime::from_timestamp_micros(micros));
+
+impl<T: Cell> Cell for Option<T> {
+    const TYPE: Type = T::TYPE;
+
+    fn value(&self) -> Value<'_> {
+        self.as_ref().map_or(Value::Null, T::value)
+    }
+
+    fn read(value: Value<'_>) -> Option<Self> {
+        if value == Value::Null { Some(None) } else { T::read(value).map(Some) }
+    }
+}
+
+/// Declares a struct and the part that stores it. The key is its first `$key` fields.
+macro_rules! record {
+    ($(#[$doc:meta])* $name:ident in $part:ident, key $key:literal { $($(#[$field_doc:meta])* $field:ident: $ty:ty,)* }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Default, PartialEq)]
+        pub(crate) struct $name {
+            $($(#[$field_doc])* pub $field: $ty,)*
+        }
+
+        impl Record for $name {
+            fn table() -> Table {
+                let columns = vec![$(ColumnDef::new(stringify!($field), <$ty>::TYPE)),*];
+                keyed(Part::$part, columns, $key)
+            }
+
+            fn to_frame(records: &[Self]) -> Result<DataFrame> {
+                let columns = vec![$(
+                    ColumnBuilder::collect(stringify!($field), <$ty>::TYPE, records.iter().map(|record| record.$field.value()))
+                ),*];
+                Ok(DataFrame::new(records.len(), columns)?)
+            }
+
+            fn from_frame(frame: &DataFrame) -> Result<Vec<Self>> {
+                if frame.height() == 0 {
+                    return Ok(Vec::new());
+                }
+                $(let $field = Values::new(frames::column(frame, stringify!($field))?)?;)*
+                let read = |index| Some(Self { $($field: Cell::read($field.get(index))?),* });
+                let damaged = || Error::storage(format!("the bookkeeping part {:?} has a damaged row", Part::$part));
+                (0..frame.height()).map(|index| read(index).ok_or_else(damaged)).collect()
+            }
+        }
+    };
+}
+
+/// A table whose key is its first `key` columns.
+pub(crate) fn keyed(part: Part, mut columns: Vec<ColumnDef>, key: usize) -> Table {
+    columns[..key].iter_mut().for_each(|column| column.nullable = false);
+    Table { part, key: columns[..key].iter().map(|column| column.name.clone()).collect(), columns }
+}
+
+record! {
+    StateRow in State, key 1 {
+        name: String,
+        format: i64,
+        /// JSON.
+        value: String,
+    }
+}
+
+record! {
+    /// A run, whether or not it changed anything.
+    LoadRow in Loads, key 1 {
+        load_id: i64,
+        pipeline: String,
+        started_at: DateTime<Utc>,
+        finished_at: DateTime<Utc>,
+        rows_read: u64,
+        inserted: u64,
+        updated: u64,
+        deleted: u64,
+        unchanged: u64,
+        stale: u64,
+        duplicates: u64,
+        filtered: u64,
+        rejected: u64,
+        ties: u64,
+        removed: u64,
+        files_loaded: u64,
+        files_refused: u64,
+        /// The report as JSON, less its rejects.
+        report: String,
+    }
+}
+
+record! {
+    /// A file in the ledger.
+    FileRow in Files, key 2 {
+        pipeline: String,
+        /// Stays the same when the file is edited or renamed.
+        id: String,
+        path: String,
+        etag: String,
+        as_of: DateTime<Utc>,
+        cells_digest: String,
+        values_digest: String,
+        /// A digest of the staging settings that it was loaded with.
+        settings: String,
+        load_id: i64,
+        rows_read: u64,
+        rejected: u64,
+        /// Whether the last listing lacked it.
+        gone: bool,
+        /// Whether it was loaded before with other rows.
+        overwritten: bool,
+    }
+}
+
+record! {
+    RejectRow in Rejects, key 2 {
+        /// The file's id in the ledger. For queries, a digest of the pipeline's name.
+        source: String,
+        /// A digest of the sheet and line. For queries, of the key or else the content.
+        place: String,
+        pipeline: String,
+        file: String,
+        sheet: Option<String>,
+        line: u64,
+        cell: String,
+        column: Option<String>,
+        value: String,
+        reason: String,
+        /// The key as it is compared, if it could be read.
+        key: Option<String>,
+        /// The whole row as JSON.
+        row: String,
+        load_id: i64,
+        /// The load in which that place loaded, or was gone.
+        resolved_by: Option<i64>,
+    }
+}
+
+record! {
+    SnapshotRow in Snapshots, key 1 {
+        as_of: DateTime<Utc>,
+        file: String,
+        /// Whether a key that it lacks was absent.
+        trusted: bool,
+        load_id: i64,
+    }
+}

@@ -1,0 +1,193 @@
+//! Reads and writes what a merge needs, hiding how a table that someone else made differs from Landfall's own.
+
+use std::sync::Arc;
+
+use futures::TryStreamExt;
+use hashbrown::HashSet;
+use polars::prelude::{Column, DataFrame};
+
+use super::format::{KeyCase, Layout, Shape};
+use super::schema::Schema;
+use super::{Store, key};
+use crate::frames::{self, NO_ROW};
+use crate::merge::{Rows, distinct, find_in};
+use crate::names::{AS_OF, KEY, LINE, LOAD_ID, SHEET, VALID_FROM, VALID_TO, VERSION, fold, is_reserved};
+use crate::value::constant;
+use crate::{
+    Change, Error, Mode, Part, RefusedRow, Result, Rules, Sink, Stored, Type, Value, as_of, convert_column,
+};
+
+impl Store {
+    pub(crate) async fn schema(&mut self, sink: &dyn Sink, shape: &Shape, layout: Option<&Layout>) -> Result<Schema> {
+        let described = self.transaction.describe(Part::Rows).await?;
+        self.exists.insert(Part::Rows, described.is_some());
+        Ok(Schema::new(shape, layout, described, |name| sink.column_name(name)))
+    }
+
+    /// Creates the table, or adds and widens its columns.
+    pub(crate) async fn define(&mut self, old: &Schema, new: &Schema) -> Result<()> {
+        let by_key = [Part::Tombstones, Part::Sightings].map(|part| (old.by_key(part), new.by_key(part)));
+        for (old, new) in [(old.table(), new.table())].into_iter().chain(by_key) {
+            if old != new && self.has(new.part).await? {
+                self.transaction.alter(&old, &new).await?;
+            }
+        }
+        self.ensure(&new.table()).await
+    }
+
+    /// All that is stored for some keys, as [`Merger::lookup`](crate::Merger::lookup) gave them.
+    pub(crate) async fn stored(&mut self, schema: &Arc<Schema>, keys: &DataFrame, rules: &Rules) -> Result<Stored> {
+        let encoded = frames::select(keys, [KEY])?;
+        let mut stored = Stored::default();
+        if schema.shape.mode == Mode::Append {
+            stored.appended = self.fetch(&schema.by_key(Part::Appended), &encoded).await?;
+            return Ok(stored);
+        }
+        stored.tombstones = self.fetch(&schema.by_key(Part::Tombstones), &encoded).await?;
+        if schema.shape.is_timed() {
+            stored.sightings = self.fetch(&schema.by_key(Part::Sightings), &encoded).await?;
+        }
+        if schema.shape.snapshot.is_some() {
+            stored.unobserved = self.fetch(&schema.by_key(Part::Unobserved), &encoded).await?;
+        }
+        let mut columns = schema.table().names();
+        if schema.shape.mode == Mode::Upsert {
+            let unneeded: HashSet<_> = rules.missing.iter().map(String::as_str).chain([LOAD_ID, SHEET, LINE]).collect();
+            let compared = |name: &String| schema.folded_key().contains(&fold(name)) || schema.folded_latest_by() == Some(&fold(name));
+            columns.retain(|name| !unneeded.contains(name.as_str()) || compared(name));
+        }
+        let rows = self.rows_of(schema, &columns, keys).await?;
+        let schema = schema.clone();
+        self.workers.run(move || Ok(Stored { rows: comparable(rows, &stored.sightings, &schema)?, ..stored })).await
+    }
+
+    /// The table's rows for some keys.
+    pub(crate) async fn rows_of(&mut self, schema: &Arc<Schema>, columns: &[String], keys: &DataFrame) -> Result<DataFrame> {
+        if !schema.exists || keys.height() == 0 {
+            return Ok(DataFrame::empty());
+        }
+        let (table, names) = (schema.table(), schema.lookup_names());
+        let mut wanted = frames::select(keys, &names)?;
+        if !schema.own && schema.shape.key_case == KeyCase::Ignore {
+            // No index knows how Landfall folds case, so the stored keys are all read to find their spellings.
+            let found = self.scan_where(&table, &names, having_keys(schema, keys)?).await?;
+            wanted = self.workers.run(move || distinct(&found)).await?;
+        } else if !schema.own && table.select(&names)?.iter().any(|column| column.ty == Type::Text) {
+            wanted = self.workers.run(move || key::spellings(&wanted)).await?;
+        }
+        self.transaction.fetch(&table, columns, &wanted).await
+    }
+
+    /// The table's rows for some keys, where the key is not the table's own.
+    pub(crate) async fn search(&mut self, schema: &Arc<Schema>, keys: &DataFrame) -> Result<DataFrame> {
+        let table = schema.table();
+        self.scan_where(&table, &table.names(), having_keys(schema, keys)?).await
+    }
+
+    /// Streams the keys that have a row. In a history, `time` asks for those that had one then, not for the current.
+    pub(crate) async fn live_keys(
+        &mut self,
+        schema: &Arc<Schema>,
+        time: Option<Value<'static>>,
+        take: impl Fn(DataFrame) -> Result<()> + Clone + Send + 'static,
+    ) -> Result<()> {
+        if !schema.exists {
+            return Ok(());
+        }
+        let is_history = schema.shape.mode == Mode::History;
+        let time = time.filter(|_| is_history);
+        let mut columns = schema.lookup_names();
+        columns.extend(time.iter().flat_map(|_| [VALID_FROM, VALID_TO].map(String::from)));
+        let current = (is_history && time.is_none()).then_some(VALID_TO);
+        let mut pieces = self.transaction.scan(&schema.table(), &columns, current).await?;
+        while let Some(piece) = pieces.try_next().await? {
+            let (schema, take) = (schema.clone(), take.clone());
+            let keyed = move || {
+                let piece = time.map_or(Ok(piece.clone()), |time| as_of(&piece, time))?;
+                let piece = with_key(frames::select(&piece, schema.lookup_names())?, &schema)?;
+                take(frames::filter(&piece, frames::column(&piece, KEY)?.is_not_null().iter().flatten().collect())?)
+            };
+            self.workers.run(keyed).await?;
+        }
+        Ok(())
+    }
+
+    /// Writes a merge's changes. If the sink refuses some rows, it writes nothing and returns them.
+    pub(crate) async fn write_merged(&mut self, schema: &Arc<Schema>, changes: &[(Part, Change)]) -> Result<Vec<RefusedRow>> {
+        let of = |part| changes.iter().enumerate().filter(move |(_, change)| change.0 == part);
+        let (indices, rows): (Vec<_>, Vec<_>) = of(Part::Rows).map(|(index, change)| (index, change.1.clone())).unzip();
+        let for_worker = schema.clone();
+        let fitted: Vec<_> = self.workers.run(move || rows.iter().map(|change| fit(change, &for_worker)).collect()).await?;
+        let refused = self.apply(&schema.table(), &fitted).await?;
+        if !refused.is_empty() {
+            return Ok(refused.into_iter().map(|row| RefusedRow { change: indices[row.change], ..row }).collect());
+        }
+        for change in fitted.iter().filter(|change| schema.keeps_versions_apart() && !matches!(change, Change::Delete(_))) {
+            let version = frames::renamed(frames::column(change.rows(), AS_OF)?, VERSION);
+            self.replace(&schema.by_key(Part::Sightings), frames::with(change.rows().clone(), [version])?).await?;
+        }
+        for part in [Part::Tombstones, Part::Sightings, Part::Appended] {
+            let changes: Vec<_> = of(part).map(|(_, change)| change.1.clone()).collect();
+            self.write(&schema.by_key(part), &changes).await?;
+        }
+        Ok(Vec::new())
+    }
+}
+
+fn with_key(rows: DataFrame, schema: &Schema) -> Result<DataFrame> {
+    if schema.own && rows.schema().contains(KEY) {
+        return Ok(rows);
+    }
+    let key = key::of_stored(&rows, &schema.key_names(), &schema.shape)?;
+    frames::with(rows, [key])
+}
+
+/// A filter that keeps the stored rows which have one of `keys`.
+fn having_keys(schema: &Arc<Schema>, keys: &DataFrame) -> Result<impl Fn(DataFrame) -> Result<DataFrame> + Clone + use<>> {
+    let (schema, wanted) = (schema.clone(), Rows::of(keys, [KEY])?);
+    Ok(move |piece: DataFrame| {
+        let found = find_in(&Rows::of(&with_key(piece.clone(), &schema)?, [KEY])?, &wanted);
+        frames::filter_by(&piece, |row| found[row] != NO_ROW)
+    })
+}
+
+/// Stored rows with the key and version columns that staged rows have.
+fn comparable(rows: DataFrame, sightings: &DataFrame, schema: &Schema) -> Result<DataFrame> {
+    if rows.height() == 0 {
+        return Ok(rows);
+    }
+    let mut rows = with_key(rows, schema)?;
+    if !schema.own {
+        // Without lineage, a tie goes to the later load.
+        let kept = |name: &String| !is_reserved(name) || [KEY, VALID_FROM, VALID_TO].contains(&name.as_str());
+        rows = frames::select(&rows, frames::names_of(&rows).into_iter().filter(kept))?;
+    }
+    let as_version = |column: &Column| {
+        convert_column(column, schema.version_type())
+            .map_err(|error| Error::config(error.to_string()).at("a stored version cannot be compared with the extract's"))
+    };
+    let latest_by = schema.folded_latest_by().and_then(|folded| schema.find(folded));
+    let versions = match (schema.shape.mode, latest_by) {
+        (Mode::History, _) => vec![as_version(frames::column(&rows, VALID_FROM)?)?, as_version(frames::column(&rows, VALID_TO)?)?],
+        (_, Some(column)) if !schema.shape.is_timed() => vec![as_version(frames::column(&rows, &column.def.name)?)?.with_name(VERSION.into())],
+        _ if schema.own => vec![frames::renamed(frames::column(&rows, AS_OF)?, VERSION)],
+        _ if sightings.height() == 0 => vec![constant(VERSION, Type::TimestampUtc, Value::Null, rows.height())],
+        _ => {
+            let found = find_in(&Rows::of(&rows, [KEY])?, &Rows::of(sightings, [KEY])?);
+            vec![frames::take_column(frames::column(sightings, VERSION)?, &found)?]
+        }
+    };
+    frames::with(rows, versions)
+}
+
+/// A change in the exact types of the table's columns.
+fn fit(change: &Change, schema: &Schema) -> Result<Change> {
+    let (table, rows) = (schema.table(), change.rows());
+    let defs: hashbrown::HashMap<_, _> = table.columns.iter().map(|def| (def.name.as_str(), def)).collect();
+    let fit_column = |column: &Column| match defs.get(column.name().as_str()) {
+        Some(def) if !def.nullable && column.has_nulls() && table.key.contains(&def.name) => key::blank_for_null(column),
+        Some(def) => convert_column(column, def.ty),
+        None => Ok(column.clone()),
+    };
+    Ok(change.with_rows(frames::map_columns(rows, rows.height(), fit_column)?))
+}

@@ -1,0 +1,258 @@
+//! The table's columns: what the sink has, what Landfall has recorded, and how extracts make them grow.
+
+use hashbrown::{HashMap, HashSet};
+
+use super::format::{KeyCase, Layout, RecordedColumn, Shape, TypedBy};
+use super::records::keyed;
+use crate::names::*;
+use crate::stage::Known;
+use crate::value::Inferred;
+use crate::{ColumnDef, DriftKind, Error, Mode, Part, Result, Table, Type};
+
+#[derive(Debug, Clone)]
+pub(crate) struct DataColumn {
+    pub def: ColumnDef,
+    pub inferred: Inferred,
+    pub typed_by: TypedBy,
+    /// Whether an extract has had it. Only then can it be missing from another.
+    pub loaded: bool,
+}
+
+/// A column of a staged extract.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct StagedColumn {
+    pub name: String,
+    pub inferred: Inferred,
+    pub declared: bool,
+    /// Its place in the sheet or line, if it came straight from there.
+    pub position: Option<u32>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Schema {
+    pub shape: Shape,
+    pub own: bool,
+    pub exists: bool,
+    pub columns: Vec<DataColumn>,
+    by_folded_name: HashMap<String, usize>,
+    /// The stored names of the key's columns and of `latest_by`, folded.
+    key: Vec<String>,
+    latest_by: Option<String>,
+    /// Those of Landfall's own columns that someone else's table has.
+    reserved: Vec<ColumnDef>,
+    pub version: Inferred,
+}
+
+impl Schema {
+    /// `stored_name` gives the name under which the sink stores a column.
+    pub(crate) fn new(
+        shape: &Shape,
+        layout: Option<&Layout>,
+        described: Option<Vec<ColumnDef>>,
+        stored_name: impl Fn(&str) -> String,
+    ) -> Self {
+        let exists = described.is_some();
+        let (reserved, data): (Vec<_>, Vec<_>) = described.into_iter().flatten().partition(|def| is_reserved(&def.name));
+        let recorded: HashMap<_, _> = layout.iter().flat_map(|layout| &layout.columns).map(|column| (&column.name, column)).collect();
+        let column = |def: ColumnDef| match recorded.get(&def.name) {
+            Some(&&RecordedColumn { typed_by, inferred, .. }) if typed_by != TypedBy::Store => {
+                let def = ColumnDef { ty: inferred.ty, inferred: typed_by == TypedBy::Values, ..def };
+                DataColumn { def, inferred, typed_by, loaded: true }
+            }
+            recorded => DataColumn { inferred: Inferred::of_type(def.ty), def, typed_by: TypedBy::Store, loaded: recorded.is_some() },
+        };
+        let columns: Vec<_> = data.into_iter().map(column).collect();
+        Self {
+            shape: shape.clone(),
+            own: layout.map_or(!exists, |layout| layout.own),
+            exists,
+            by_folded_name: columns.iter().enumerate().rev().map(|(index, column)| (fold(&column.def.name), index)).collect(),
+            columns,
+            key: shape.key.iter().map(|name| fold(&stored_name(name))).collect(),
+            latest_by: shape.latest_by.as_ref().map(|name| fold(&stored_name(name))),
+            reserved,
+            version: layout.map(|layout| layout.version).unwrap_or_default(),
+        }
+    }
+
+    /// Refuses a table of someone else's that cannot keep the pipeline's promises.
+    pub(crate) fn check_fits(&self) -> Result<()> {
+        if self.own {
+            return Ok(());
+        }
+        for (name, folded) in self.shape.key.iter().zip(&self.key) {
+            let nearest = || suggestion(name, self.columns.iter().map(|column| column.def.name.as_str()));
+            let column = self.find(folded).ok_or_else(|| Error::config(format!("the table has no key column {name:?}{}", nearest())))?;
+            if column.def.ignores_case && self.shape.key_case == KeyCase::Exact && self.shape.mode != Mode::Append {
+                return Err(Error::config(format!(
+                    "the table compares its column {name:?} without regard to case, so it cannot keep keys such as ax1 and AX1 apart; set `key_case` to \"ignore\""
+                )));
+            }
+        }
+        if self.shape.mode == Mode::History && ![VALID_FROM, VALID_TO].iter().all(|name| self.reserved.iter().any(|def| def.name == *name)) {
+            return Err(Error::config(format!("the table exists, but has no {VALID_FROM} and {VALID_TO} to keep a history in")));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn find(&self, folded: &str) -> Option<&DataColumn> {
+        self.by_folded_name.get(folded).map(|index| &self.columns[*index])
+    }
+
+    pub(crate) fn folded_key(&self) -> &[String] {
+        &self.key
+    }
+
+    pub(crate) fn folded_latest_by(&self) -> Option<&String> {
+        self.latest_by.as_ref()
+    }
+
+    /// The key's columns, as the table spells them.
+    pub(crate) fn key_names(&self) -> Vec<String> {
+        self.key.iter().filter_map(|folded| self.find(folded)).map(|column| column.def.name.clone()).collect()
+    }
+
+    /// Whether `latest_by` is a text column of someone else's, whose values must be read before they are compared.
+    fn spells_versions(&self, folded: &str) -> bool {
+        self.latest_by.as_deref() == Some(folded)
+            && self.find(folded).is_some_and(|column| column.typed_by == TypedBy::Store && column.def.ty == Type::Text)
+    }
+
+    /// The type that a column has, and whether values must fit it.
+    pub(crate) fn known(&self, folded: &str) -> Option<Known> {
+        let column = self.find(folded)?;
+        if self.spells_versions(folded) {
+            return Some(Known { inferred: self.version, binding: false });
+        }
+        let binding = column.typed_by != TypedBy::Values || self.key.iter().any(|part| part == folded);
+        Some(Known { inferred: column.inferred, binding: binding && column.def.ty != Type::Empty })
+    }
+
+    pub(crate) fn all_known(&self) -> HashMap<String, Known> {
+        self.by_folded_name.keys().filter_map(|folded| Some((folded.clone(), self.known(folded)?))).collect()
+    }
+
+    /// The type that staged values must be converted to, if the column cannot widen to take them.
+    pub(crate) fn binding_type(&self, folded: &str, staged: &StagedColumn) -> Option<Type> {
+        let (column, known) = (self.find(folded)?, self.known(folded)?);
+        let is_key = self.key.iter().any(|part| part == folded);
+        let redeclared = staged.declared && column.typed_by == TypedBy::Setting && !is_key;
+        let version_as_text = self.latest_by.as_deref() == Some(folded)
+            && known.inferred.ty != Type::Empty
+            && known.inferred.join(staged.inferred).ty == Type::Text;
+        (known.binding && !redeclared || version_as_text).then_some(known.inferred.ty)
+    }
+
+    /// Grows to hold an extract's columns, and says how they differ from the table's.
+    pub(crate) fn absorb(&mut self, staged: &[StagedColumn]) -> Vec<(String, DriftKind)> {
+        let (mut drift, is_first) = (Vec::new(), self.columns.is_empty());
+        let mut present = HashSet::new();
+        for new in staged {
+            let folded = fold(&new.name);
+            if self.latest_by.as_ref() == Some(&folded) {
+                self.version = self.version.join(new.inferred);
+            }
+            let typed_by = if new.declared { TypedBy::Setting } else { TypedBy::Values };
+            let index = *self.by_folded_name.entry(folded).or_insert_with(|| {
+                let def = ColumnDef { inferred: !new.declared, ..ColumnDef::new(&new.name, Type::Empty) };
+                self.columns.push(DataColumn { def, inferred: Inferred::default(), typed_by, loaded: true });
+                drift.extend((!is_first).then(|| (new.name.clone(), DriftKind::Added)));
+                self.columns.len() - 1
+            });
+            present.insert(index);
+            let column = &mut self.columns[index];
+            column.loaded = true;
+            if column.typed_by != TypedBy::Store {
+                column.inferred = column.inferred.join(new.inferred);
+                let (from, to) = (std::mem::replace(&mut column.def.ty, column.inferred.ty), column.inferred.ty);
+                if from != to && from != Type::Empty {
+                    drift.push((column.def.name.clone(), DriftKind::Widened { from, to }));
+                }
+            }
+        }
+        let missing = self.columns.iter().enumerate().filter(|(index, column)| column.loaded && !present.contains(index));
+        drift.extend(missing.map(|(_, column)| (column.def.name.clone(), DriftKind::Missing)));
+        drift
+    }
+
+    pub(crate) fn layout(&self) -> Layout {
+        let record = |column: &DataColumn| RecordedColumn { name: column.def.name.clone(), typed_by: column.typed_by, inferred: column.inferred };
+        let columns = self.columns.iter().filter(|column| column.loaded).map(record).collect();
+        Layout { shape: self.shape.clone(), own: self.own, columns, version: self.version }
+    }
+
+    /// The type in which `latest_by` values are compared.
+    pub(crate) fn latest_by_type(&self) -> Type {
+        match (self.latest_by.as_ref(), self.version.ty) {
+            (Some(folded), Type::Date) if self.spells_versions(folded) => Type::Timestamp,
+            (Some(folded), ty) if !self.spells_versions(folded) => self.find(folded).map_or(ty, |column| column.def.ty),
+            (_, ty) => ty,
+        }
+    }
+
+    pub(crate) fn version_type(&self) -> Type {
+        if self.shape.is_timed() { Type::TimestampUtc } else { self.latest_by_type() }
+    }
+
+    /// Whether rows are addressed by [`KEY`], because the sink could not compare the key's own columns as declared.
+    fn has_hidden_key(&self) -> bool {
+        self.own && self.shape.mode != Mode::Append && (self.shape.key_case == KeyCase::Ignore || !self.shape.optional_key.is_empty())
+    }
+
+    /// The columns by which the sink finds a key's rows.
+    pub(crate) fn lookup_names(&self) -> Vec<String> {
+        if self.has_hidden_key() { vec![KEY.into()] } else { self.key_names() }
+    }
+
+    /// Whether the rows' versions are kept in [`Part::Sightings`], because the table has no place for them.
+    pub(crate) fn keeps_versions_apart(&self) -> bool {
+        self.shape.mode == Mode::Upsert && self.shape.is_timed() && !self.own
+    }
+
+    fn own_columns(&self) -> Vec<ColumnDef> {
+        let version = |name| ColumnDef { inferred: true, ..ColumnDef::new(name, self.version_type()) };
+        let mut columns = match self.shape.mode {
+            Mode::Upsert => Vec::new(),
+            Mode::History => vec![version(VALID_FROM), version(VALID_TO)],
+            Mode::Append => vec![ColumnDef::new(ROW_NO, Type::Integer), ColumnDef::new(LOADED_AT, Type::TimestampUtc)],
+        };
+        columns.extend(lineage());
+        columns.extend(self.has_hidden_key().then(|| ColumnDef::new(KEY, Type::Text)));
+        columns
+    }
+
+    /// The definition of [`Part::Rows`].
+    pub(crate) fn table(&self) -> Table {
+        let mut key = self.lookup_names();
+        let usable = |def: &ColumnDef| def.unsupported.is_none() && (!def.generated || key.contains(&def.name));
+        let mut columns: Vec<_> = self.columns.iter().map(|column| column.def.clone()).filter(usable).collect();
+        columns.extend(if self.own { self.own_columns() } else { self.reserved.clone() });
+        match self.shape.mode {
+            Mode::Upsert => {}
+            Mode::History => key.push(VALID_FROM.into()),
+            Mode::Append => key = if self.own { vec![LOAD_ID.into(), ROW_NO.into()] } else { Vec::new() },
+        }
+        columns.iter_mut().filter(|def| self.own && key.contains(&def.name)).for_each(|def| def.nullable = false);
+        Table { part: Part::Rows, columns, key }
+    }
+
+    /// The definition of a part that is kept by key.
+    pub(crate) fn by_key(&self, part: Part) -> Table {
+        let mut columns = vec![ColumnDef::new(KEY, Type::Text)];
+        if part == Part::Appended {
+            columns.extend([COUNT, CURSOR].map(|name| ColumnDef::new(name, Type::Integer)));
+            return keyed(part, columns, 1);
+        }
+        columns.push(ColumnDef { inferred: true, ..ColumnDef::new(VERSION, self.version_type()) });
+        if part == Part::Unobserved {
+            return keyed(part, columns, 2);
+        }
+        columns.extend(lineage());
+        keyed(part, columns, if self.shape.mode == Mode::History { 2 } else { 1 })
+    }
+}
+
+fn lineage() -> [ColumnDef; 5] {
+    [(AS_OF, Type::TimestampUtc), (LOAD_ID, Type::Integer), (FILE, Type::Text), (SHEET, Type::Text), (LINE, Type::Integer)]
+        .map(|(name, ty)| ColumnDef::new(name, ty))
+}

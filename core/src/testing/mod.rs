@@ -1,0 +1,126 @@
+//! The conformance suite that every [`Sink`] and [`Source`](crate::Source) passes, and helpers for tests.
+//!
+//! Each check is an async function that panics if it fails. [`sink_conformance!`](crate::sink_conformance) makes a
+//! test of each:
+//!
+//! ```
+//! mod memory {
+//!     landfall_core::sink_conformance!(#[tokio::test] landfall_core::MemorySink::new());
+//! }
+//! ```
+#![allow(clippy::unwrap_used, clippy::panic, reason = "a failed check panics")]
+
+mod faults;
+pub mod model;
+pub mod sink;
+pub mod source;
+
+use std::sync::Arc;
+
+use chrono::{DateTime, TimeDelta, Utc};
+use polars::prelude::DataFrame;
+
+pub use faults::{Fault, Faulty};
+
+use crate::{Batch, Field, MemorySource, Origin, Pipeline, PipelineBuilder, Report, Sink, Value, Values};
+
+/// Gives a sink on a table that does not exist yet.
+pub type Fresh<'a> = &'a (dyn Fn() -> Arc<dyn Sink> + Sync);
+
+/// Makes a test of each check in [`testing::sink`](crate::testing::sink).
+///
+/// It takes the attributes for the tests, and an expression that gives a sink on a new table each time.
+#[macro_export]
+macro_rules! sink_conformance {
+    ($(#[$attribute:meta])+ $fresh:expr) => {
+        $crate::sink_conformance!(@each [$(#[$attribute])+] $fresh;
+            values_come_back_exactly columns_are_added_and_widened keys_compare_as_declared names_stay_names
+            an_uncommitted_transaction_leaves_nothing an_older_row_never_replaces_a_newer a_deleted_key_stays_deleted
+            a_late_version_is_placed_inside_a_history rejects_are_stored_once_and_resolved a_preview_writes_nothing
+            a_rebuild_takes_a_file_back a_newer_format_is_refused_untouched racing_runs_act_one_after_the_other
+            a_rerun_after_any_fault_equals_a_clean_run random_extracts_match_the_model
+        );
+    };
+    (@each $attributes:tt $fresh:expr; $($check:ident)+) => {
+        $($crate::sink_conformance!(@one $attributes $fresh; $check);)+
+    };
+    (@one [$(#[$attribute:meta])+] $fresh:expr; $check:ident) => {
+        $(#[$attribute])+
+        async fn $check() {
+            $crate::testing::sink::$check(&|| ::std::sync::Arc::new($fresh)).await;
+        }
+    };
+}
+
+/// Midnight UTC on this day of January 2025, counting on into later months.
+pub fn day(number: i64) -> DateTime<Utc> {
+    DateTime::from_timestamp(1_735_689_600, 0).unwrap() + TimeDelta::days(number - 1)
+}
+
+/// A batch of text cells from `"id,name; 1,Ada; 2,Bo"`. The first row is the header, on line 1.
+pub fn batch(rows: &str) -> Batch {
+    let mut rows = rows.split("; ");
+    let header = (0..).zip(rows.next().unwrap_or_default().split(','));
+    let mut batch = Batch::new(header.map(|(position, name)| Field { name: name.into(), ty: None, position }).collect());
+    for (line, row) in (2..).zip(rows) {
+        batch.push(line, row.split(',').map(|cell| if cell.is_empty() { Value::Null } else { Value::Text(cell) }));
+    }
+    batch
+}
+
+/// The named columns of a frame as lines like `"1,Ada"`, sorted. `columns` is like `"id,name"`.
+pub fn lines(frame: &DataFrame, columns: &str) -> Vec<String> {
+    if frame.height() == 0 {
+        return Vec::new();
+    }
+    let columns: Vec<_> = columns.split(',').map(|name| Values::new(frame.column(name).unwrap()).unwrap()).collect();
+    let line = |row| columns.iter().map(|column| column.get(row).to_string()).collect::<Vec<_>>().join(",");
+    let mut lines: Vec<_> = (0..frame.height()).map(line).collect();
+    lines.sort();
+    lines
+}
+
+/// A pipeline whose extracts a test writes as text.
+#[derive(Debug, Clone)]
+pub struct Rig {
+    /// Its source.
+    pub source: MemorySource,
+    /// The pipeline.
+    pub pipeline: Pipeline,
+}
+
+impl Rig {
+    /// A pipeline from files in memory to `sink`. `configure` sets at least its mode.
+    pub fn new(sink: impl Sink + 'static, configure: impl FnOnce(PipelineBuilder) -> PipelineBuilder) -> Self {
+        Self::on(MemorySource::files(), sink, configure)
+    }
+
+    /// The same, from a given source.
+    pub fn on(source: MemorySource, sink: impl Sink + 'static, configure: impl FnOnce(PipelineBuilder) -> PipelineBuilder) -> Self {
+        Self { pipeline: configure(Pipeline::builder("test").source(source.clone()).sink(sink)).build().unwrap(), source }
+    }
+
+    /// Puts a file that was modified on a [`day`], with rows as [`batch`] takes them.
+    pub fn put(&self, name: &str, modified: i64, rows: &str) {
+        let etag = crate::stage::digest::of_texts([rows, &modified.to_string()]);
+        self.source.put_extract(Origin::file(name, day(modified), etag), vec![batch(rows)]);
+    }
+
+    /// Runs, and checks that the outcomes add up.
+    pub async fn run(&self) -> Report {
+        let report = self.pipeline.run().await.unwrap();
+        assert_eq!(report.total(), report.rows_read, "{report}");
+        report
+    }
+
+    /// Puts a file and runs.
+    pub async fn load(&self, name: &str, modified: i64, rows: &str) -> Report {
+        self.put(name, modified, rows);
+        self.run().await
+    }
+
+    /// The table as [`lines`].
+    pub async fn table(&self, columns: &str) -> Vec<String> {
+        lines(&self.pipeline.rows().await.unwrap(), columns)
+    }
+}

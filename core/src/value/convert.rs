@@ -1,0 +1,154 @@
+//! Conversion between types. It is exact, or it fails.
+
+use serde::{Deserialize, Serialize};
+
+use super::number::{self, Exact};
+use super::temporal::{self, DAYS, Pattern};
+use super::{DAY, Type, Value, parse_boolean};
+use crate::names::trim;
+
+/// The mark between a number's whole part and its fraction.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DecimalMark {
+    /// `1,234.5`
+    #[serde(rename = ".")]
+    Point,
+    /// `1.234,5`
+    #[serde(rename = ",")]
+    Comma,
+}
+
+impl DecimalMark {
+    pub(crate) fn as_char(self) -> char {
+        match self {
+            DecimalMark::Point => '.',
+            DecimalMark::Comma => ',',
+        }
+    }
+}
+
+/// The order of day and month in a date that ends with its year.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DateOrder {
+    /// `31/12/2025`
+    #[serde(rename = "dmy")]
+    DayFirst,
+    /// `12/31/2025`
+    #[serde(rename = "mdy")]
+    MonthFirst,
+}
+
+/// A value does not fit a type.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Misfit;
+
+/// How the cells of one column are spelt.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Reading {
+    pub mark: Option<DecimalMark>,
+    pub order: Option<DateOrder>,
+    pub pattern: Option<Pattern>,
+    /// Floats are a workbook's number cells.
+    pub number_cells: bool,
+}
+
+pub(crate) fn is_guid(text: &str) -> bool {
+    text.len() == 36
+        && text.bytes().enumerate().fold(true, |fits, (at, byte)| {
+            fits & if matches!(at, 8 | 13 | 18 | 23) { byte == b'-' } else { byte.is_ascii_hexdigit() }
+        })
+}
+
+impl Reading {
+    pub(crate) fn number(&self, text: &str) -> Option<Exact> {
+        number::Written::parse(text)?.read(self.mark.unwrap_or(DecimalMark::Point))
+    }
+
+    pub(crate) fn time(&self, text: &str) -> Option<Value<'static>> {
+        match &self.pattern {
+            Some(pattern) => pattern.read(text),
+            None => temporal::Written::parse(text)?.read(self.order),
+        }
+    }
+
+    /// `value` as `ty`. For text the value comes back as it is, to be spelt by the column that takes it.
+    pub(crate) fn convert<'a>(&self, value: Value<'a>, ty: Type) -> Result<Value<'a>, Misfit> {
+        let converted = match (value, ty) {
+            (Value::Error(_), _) => None,
+            (Value::Null, _) | (_, Type::Text) => Some(value),
+            (Value::Text(text), _) => self.parse(trim(text), ty),
+            (Value::Integer(_), Type::Integer) | (Value::Float(_), Type::Float) => Some(value),
+            (Value::Float(number), Type::Integer | Type::Decimal(..)) => {
+                let exact = Exact::of(value).and_then(|exact| fit_number(exact, ty));
+                // Excel shows 15 digits; those beyond are the noise of its arithmetic, as in 0.1 + 0.2.
+                let shown = || Exact::rounded(number, 15).filter(|_| self.number_cells && number.abs() < 1e15);
+                exact.or_else(|| fit_number(shown()?, ty))
+            }
+            (Value::Integer(_) | Value::Float(_) | Value::Decimal(..), _) => match ty {
+                Type::Date | Type::Timestamp | Type::TimestampUtc | Type::Time => self.parse_time(&value.to_string(), ty),
+                _ => Exact::of(value).and_then(|exact| fit_number(exact, ty)),
+            },
+            (Value::Boolean(truth), Type::Integer) => Some(Value::Integer(truth.into())),
+            (Value::Boolean(_), Type::Boolean) | (Value::Binary(_), Type::Binary) => Some(value),
+            _ => fit_time(value, ty),
+        };
+        converted.ok_or(Misfit)
+    }
+
+    fn parse<'a>(&self, text: &'a str, ty: Type) -> Option<Value<'a>> {
+        match ty {
+            _ if text.is_empty() => Some(Value::Null),
+            Type::Integer | Type::Float | Type::Decimal(..) => fit_number(self.number(text)?, ty),
+            Type::Boolean => parse_boolean(text).map(|(truth, _)| Value::Boolean(truth)),
+            Type::Guid => {
+                let bare = text.strip_prefix('{').and_then(|text| text.strip_suffix('}')).unwrap_or(text);
+                is_guid(bare).then_some(Value::Text(bare))
+            }
+            _ => self.parse_time(text, ty),
+        }
+    }
+
+    fn parse_time(&self, text: &str, ty: Type) -> Option<Value<'static>> {
+        // 20250304 is a number anywhere else, but a date in a column that must hold one.
+        let compact = || {
+            let number: u32 = text.parse().ok().filter(|_| text.len() == 8 && self.pattern.is_none())?;
+            chrono::NaiveDate::from_ymd_opt(number as i32 / 10_000, number / 100 % 100, number % 100).map(Value::from)
+        };
+        fit_time(self.time(text).or_else(compact)?, ty)
+    }
+}
+
+fn fit_number(number: Exact, ty: Type) -> Option<Value<'static>> {
+    match ty {
+        Type::Integer => number.scaled(0)?.try_into().ok().map(Value::Integer),
+        Type::Float => number.float().map(Value::Float),
+        Type::Decimal(precision, scale) => {
+            let fits = number.whole_digits() <= i32::from(precision - scale);
+            number.scaled(scale).filter(|_| fits).map(|digits| Value::Decimal(digits, scale))
+        }
+        Type::Boolean => number.scaled(0).filter(|bit| matches!(bit, 0 | 1)).map(|bit| Value::Boolean(bit == 1)),
+        _ => None,
+    }
+}
+
+fn fit_time(value: Value<'_>, ty: Type) -> Option<Value<'static>> {
+    let in_range = |micros: i64| DAYS.contains(&micros.div_euclid(DAY)).then_some(micros);
+    match (value, ty) {
+        (Value::Date(days), _) => fit_time(Value::Timestamp(i64::from(days).checked_mul(DAY)?), ty),
+        (Value::Timestamp(micros), Type::Date) if micros % DAY == 0 => Some(Value::Date((in_range(micros)? / DAY) as i32)),
+        (Value::Timestamp(micros), Type::Timestamp) => in_range(micros).map(Value::Timestamp),
+        (Value::TimestampUtc(micros), Type::TimestampUtc) => in_range(micros).map(Value::TimestampUtc),
+        (Value::Time(micros) | Value::Duration(micros), Type::Time) => (0..DAY).contains(&micros).then_some(Value::Time(micros)),
+        (Value::Time(micros) | Value::Duration(micros), Type::Duration) => Some(Value::Duration(micros)),
+        _ => None,
+    }
+}
+
+impl<'a> Value<'a> {
+    /// The same value as `ty`, or `None` if anything would be lost. Text is read with a decimal point.
+    ///
+    /// Any value fits [`Type::Text`] and comes back as it is; [`Value::spell`] gives its text.
+    pub fn convert(self, ty: Type) -> Option<Value<'a>> {
+        Reading::default().convert(self, ty).ok()
+    }
+}

@@ -1,0 +1,108 @@
+//! Types and single values: how they are read from text, converted without loss and put into columns.
+
+mod boolean;
+mod cells;
+mod column;
+mod convert;
+pub(crate) mod number;
+mod spell;
+pub(crate) mod temporal;
+mod types;
+
+pub(crate) use boolean::{Certainty, parse_boolean};
+pub(crate) use cells::Cells;
+pub use column::{ColumnBuilder, Values, convert_column};
+pub(crate) use column::{Data, constant, valid};
+pub use convert::{DateOrder, DecimalMark};
+pub(crate) use convert::{Misfit, Reading, is_guid};
+pub(crate) use types::Inferred;
+pub use types::Type;
+
+/// Microseconds in a second, which is the unit of every time.
+pub const SECOND: i64 = 1_000_000;
+/// Microseconds in a day.
+pub const DAY: i64 = 86_400 * SECOND;
+
+/// One cell. Its `Display` is the plain spelling that a text column would hold.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Value<'a> {
+    /// An empty cell.
+    Null,
+    /// True or false.
+    Boolean(bool),
+    /// A whole number.
+    Integer(i64),
+    /// A floating-point number, or a workbook's number cell.
+    Float(f64),
+    /// The digits of a decimal number, and how many of them follow the point.
+    Decimal(i128, u8),
+    /// Text, or a GUID.
+    Text(&'a str),
+    /// Bytes.
+    Binary(&'a [u8]),
+    /// Days since 1970-01-01.
+    Date(i32),
+    /// Microseconds since midnight.
+    Time(i64),
+    /// Microseconds since 1970-01-01 on a clock whose zone is not known.
+    Timestamp(i64),
+    /// Microseconds since 1970-01-01 UTC.
+    TimestampUtc(i64),
+    /// A length of time in microseconds.
+    Duration(i64),
+    /// A cell that holds a fault, such as `#N/A`. It fits no type, so it rejects its row.
+    Error(&'a str),
+}
+
+impl Value<'_> {
+    /// Whether the cell is empty, or holds only spaces.
+    pub fn is_blank(&self) -> bool {
+        match self {
+            Value::Null => true,
+            Value::Text(text) => crate::names::trim(text).is_empty(),
+            _ => false,
+        }
+    }
+}
+
+impl From<chrono::DateTime<chrono::Utc>> for Value<'_> {
+    fn from(time: chrono::DateTime<chrono::Utc>) -> Self {
+        Value::TimestampUtc(time.timestamp_micros())
+    }
+}
+
+impl From<chrono::NaiveDateTime> for Value<'_> {
+    fn from(time: chrono::NaiveDateTime) -> Self {
+        Value::Timestamp(time.and_utc().timestamp_micros())
+    }
+}
+
+impl From<chrono::NaiveDate> for Value<'_> {
+    fn from(date: chrono::NaiveDate) -> Self {
+        Value::Date(date.to_epoch_days())
+    }
+}
+
+impl From<i64> for Value<'_> {
+    fn from(number: i64) -> Self {
+        Value::Integer(number)
+    }
+}
+
+impl From<bool> for Value<'_> {
+    fn from(truth: bool) -> Self {
+        Value::Boolean(truth)
+    }
+}
+
+impl<'a> From<&'a str> for Value<'a> {
+    fn from(text: &'a str) -> Self {
+        Value::Text(text)
+    }
+}
+
+impl<'a, T: Into<Value<'a>>> From<Option<T>> for Value<'a> {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Value::Null, Into::into)
+    }
+}

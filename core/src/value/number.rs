@@ -1,0 +1,255 @@
+//! Exact numbers, and the ways people write them.
+
+use super::{DecimalMark, Value};
+use crate::names::trim;
+
+/// The most digits that a decimal holds.
+pub(crate) const MAX_DIGITS: u8 = 38;
+
+/// `digits × 10^exponent`, with no trailing zero in `digits`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Exact {
+    digits: i128,
+    exponent: i32,
+}
+
+impl Exact {
+    fn new(mut digits: i128, mut exponent: i32) -> Self {
+        if digits == 0 {
+            return Self { digits, exponent: 0 };
+        }
+        // Dividing 128-bit numbers is slow, and nearly all numbers are small.
+        if let Ok(mut small) = i64::try_from(digits) {
+            while small % 10 == 0 {
+                (small, exponent) = (small / 10, exponent + 1);
+            }
+            return Self { digits: small.into(), exponent };
+        }
+        while digits % 10 == 0 {
+            (digits, exponent) = (digits / 10, exponent + 1);
+        }
+        Self { digits, exponent }
+    }
+
+    /// A number's exact value. A float stands for the shortest decimal that gives it back.
+    pub(crate) fn of(value: Value<'_>) -> Option<Self> {
+        match value {
+            Value::Integer(number) => Some(Self::new(number.into(), 0)),
+            Value::Decimal(digits, scale) => Some(Self::new(digits, -i32::from(scale))),
+            Value::Float(number) => {
+                for (scale, power) in (0..).zip([1.0, 1e1, 1e2, 1e3, 1e4]) {
+                    let digits = (number * power + 0.5_f64.copysign(number)) as i64;
+                    if digits.unsigned_abs() < 10_u64.pow(15) && digits as f64 / power == number {
+                        return Some(Self::new(digits.into(), -scale));
+                    }
+                }
+                Self::of_scientific(&format!("{number:e}"))
+            }
+            _ => None,
+        }
+    }
+
+    /// A float to so many significant digits.
+    pub(crate) fn rounded(number: f64, digits: usize) -> Option<Self> {
+        Self::of_scientific(&format!("{number:.*e}", digits.saturating_sub(1)))
+    }
+
+    fn of_scientific(text: &str) -> Option<Self> {
+        Written::parse(text)?.read(DecimalMark::Point)
+    }
+
+    fn significant_digits(self) -> i32 {
+        let magnitude = self.digits.unsigned_abs();
+        let log = u64::try_from(magnitude).map_or_else(|_| magnitude.checked_ilog10(), u64::checked_ilog10);
+        log.map_or(0, |log| log as i32 + 1)
+    }
+
+    pub(crate) fn whole_digits(self) -> i32 {
+        (self.significant_digits() + self.exponent).max(0)
+    }
+
+    /// The digits when `scale` of them follow the point, if none is lost.
+    pub(crate) fn scaled(self, scale: u8) -> Option<i128> {
+        let shift = u32::try_from(self.exponent + i32::from(scale)).ok()?;
+        self.digits.checked_mul(10_i128.checked_pow(shift)?)
+    }
+
+    /// The float that gives these digits back, if there is one.
+    pub(crate) fn float(self) -> Option<f64> {
+        let float: f64 = format!("{}e{}", self.digits, self.exponent).parse().ok()?;
+        let digits = self.significant_digits();
+        let exact = (digits <= 15 && float.is_normal()) || Self::rounded(float, digits as usize) == Some(self);
+        exact.then_some(float)
+    }
+
+    /// Whether a float would be spelt with the same digits.
+    pub(crate) fn fits_float(self) -> bool {
+        self.significant_digits() <= 15 || self.float().is_some_and(|float| Self::of(Value::Float(float)) == Some(self))
+    }
+
+    /// The narrowest value that holds it.
+    pub(crate) fn value(self) -> Option<Value<'static>> {
+        let scale = (-self.exponent).max(0);
+        if self.whole_digits() + scale > MAX_DIGITS.into() {
+            return self.float().map(Value::Float);
+        }
+        let digits = self.scaled(scale as u8)?;
+        Some(match i64::try_from(digits) {
+            Ok(whole) if scale == 0 => Value::Integer(whole),
+            _ => Value::Decimal(digits, scale as u8),
+        })
+    }
+}
+
+/// Text in the shape of a number, before the decimal mark is known.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Written<'a> {
+    figures: &'a str,
+    negative: bool,
+    exponent: i32,
+    /// A currency or percent sign.
+    pub unit: Option<char>,
+    /// Whether it is more likely a code, such as `007`, `2E10` or `+4420794600`, whose spelling matters.
+    pub code_like: bool,
+}
+
+fn is_currency(c: char) -> bool {
+    matches!(c, '$' | '¢' | '£' | '¥' | '\u{20a0}'..='\u{20c0}')
+}
+
+impl<'a> Written<'a> {
+    pub(crate) fn parse(text: &'a str) -> Option<Self> {
+        if text.as_bytes().first()?.is_ascii_alphabetic() {
+            return None;
+        }
+        let start = text.find(|c: char| c.is_ascii_digit() || c == '.' || c == ',')?;
+        let end = text.rfind(|c: char| c.is_ascii_digit())? + 1;
+        let (before, body, after) = (&text[..start], text.get(start..end)?, &text[end..]);
+
+        let (mut sign, mut unit, mut brackets) = (None, None, 0);
+        for (c, leads) in before.chars().map(|c| (c, true)).chain(after.chars().map(|c| (c, false))) {
+            match (c, leads) {
+                ('-' | '\u{2212}', _) | ('+', true) | ('(', true) if sign.is_none() => {
+                    brackets += i32::from(c == '(');
+                    sign = Some(c);
+                }
+                (')', false) => brackets -= 1,
+                ('%', false) if unit.is_none() => unit = Some(c),
+                _ if is_currency(c) && unit.is_none() => unit = Some(c),
+                _ if c.is_whitespace() => {}
+                _ => return None,
+            }
+        }
+        let (figures, power) = match body.bytes().position(|byte| byte | 0x20 == b'e') {
+            Some(at) => (&body[..at], Some(&body[at + 1..])),
+            None => (body, None),
+        };
+        let exponent = power.map_or(Some(0), |power| power.parse::<i16>().ok())?;
+        let code_like = matches!(figures.as_bytes(), [b'0', next, ..] if !matches!(next, b'.' | b','))
+            || power.is_some_and(|power| !power.starts_with(['+', '-']) && !figures.contains(['.', ',']))
+            || (sign == Some('+') && figures.len() >= 7 && !figures.contains(['.', ',']));
+        (brackets == 0).then_some(Self {
+            figures: trim(figures),
+            negative: sign.is_some_and(|sign| sign != '+'),
+            exponent: i32::from(exponent) - if unit == Some('%') { 2 } else { 0 },
+            unit,
+            code_like,
+        })
+    }
+
+    /// Its value where `mark` is the decimal mark. Any other separator must group the digits properly.
+    pub(crate) fn read(&self, mark: DecimalMark) -> Option<Exact> {
+        let (mut digits, mut zeros) = (0_i128, 0_u32);
+        let (mut separator, mut group, mut fraction) = (None, 0_u32, None::<i32>);
+        let whole_part_ends = |separator: Option<char>, group| separator.is_none() || group == 3;
+        for c in self.figures.chars() {
+            match c.to_digit(10) {
+                Some(digit) => {
+                    // Zeros wait, so that a long run of them at the end cannot overflow.
+                    if digit == 0 {
+                        zeros += u32::from(digits != 0);
+                    } else {
+                        digits = digits.checked_mul(10_i128.checked_pow(zeros + 1)?)?.checked_add(digit.into())?;
+                        zeros = 0;
+                    }
+                    match &mut fraction {
+                        Some(places) => *places += 1,
+                        None => group += 1,
+                    }
+                }
+                None if fraction.is_some() => return None,
+                None if c == mark.as_char() => fraction = Some(0),
+                None if matches!(c, '.' | ',' | ' ' | '\'' | '’' | '\u{a0}' | '\u{202f}' | '\u{2009}') => {
+                    let fits = match separator {
+                        None => (1..=3).contains(&group) && !self.figures.starts_with('0'),
+                        // Indian grouping has pairs: 12,34,567.
+                        Some(used) => used == c && (group == 3 || (group == 2 && c == ',')),
+                    };
+                    if !fits {
+                        return None;
+                    }
+                    (separator, group) = (Some(c), 0);
+                }
+                None => return None,
+            }
+        }
+        let exponent = self.exponent + i32::try_from(zeros).ok()? - fraction.unwrap_or(0);
+        let complete = whole_part_ends(separator, group) && (group > 0 || fraction > Some(0));
+        complete.then(|| Exact::new(if self.negative { -digits } else { digits }, exponent))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> [Option<String>; 2] {
+        [DecimalMark::Point, DecimalMark::Comma]
+            .map(|mark| Some(Written::parse(text)?.read(mark)?.value()?.to_string()))
+    }
+
+    #[test]
+    fn each_spelling_reads_under_the_marks_that_fit_it() {
+        let cases = [
+            ("1200", Some("1200"), Some("1200")),
+            ("1,234", Some("1234"), Some("1.234")),
+            ("1,234.50", Some("1234.5"), None),
+            ("1.234,50 €", None, Some("1234.5")),
+            ("1\u{202f}234,5", None, Some("1234.5")),
+            ("1'234.5", Some("1234.5"), None),
+            ("12,34,567", Some("1234567"), None),
+            ("0.125", Some("0.125"), None),
+            ("($1,200.00)", Some("-1200"), None),
+            ("12.5-", Some("-12.5"), None),
+            ("15%", Some("0.15"), Some("0.15")),
+            ("1.5E+3", Some("1500"), None),
+            (".5", Some("0.5"), None),
+            ("12345678901234567890.123456789", Some("12345678901234567890.123456789"), None),
+            ("1.", None, None),
+            ("1,23,4", None, None),
+            ("(5", None, None),
+            ("--5", None, None),
+            ("2025-01-02", None, None),
+            ("1e99999", None, None),
+        ];
+        for (text, point, comma) in cases {
+            assert_eq!(read(text), [point, comma].map(|expected| expected.map(String::from)), "{text}");
+        }
+    }
+
+    #[test]
+    fn codes_are_told_from_numbers() {
+        for (text, code_like) in [("007", true), ("2E10", true), ("+4420794600", true), ("0.7", false), ("+5", false)] {
+            assert_eq!(Written::parse(text).unwrap().code_like, code_like, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_float_is_only_given_when_no_digit_is_lost() {
+        let float = |text| Written::parse(text).unwrap().read(DecimalMark::Point).unwrap().float();
+        assert_eq!(float("0.10000000000000001"), Some(0.1));
+        assert_eq!(float("9007199254740993"), None);
+        assert_eq!(float("1e-400"), None);
+        assert_eq!(float("0"), Some(0.0));
+    }
+}
