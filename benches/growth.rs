@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use landfall::chrono::Utc;
 use landfall::polars::prelude::{Column, DataFrame};
-use landfall::{Folder, History, MemorySource, Merger, Pipeline, Sqlite, Upsert, Values};
+use landfall::{Database, Folder, History, MemorySource, Merger, Pipeline, Upsert, Values};
 
 use crate::{Outcome, contacts, measure, parquet, timed};
 
@@ -39,7 +39,10 @@ pub(crate) async fn csv(folder: &Path) -> Outcome {
         return Ok(());
     }
     measure("csv", 1, async |scratch| {
-        let pipeline = contacts().source(Folder::local(&drop)).sink(Sqlite::new(scratch.join("out.db"), "contacts")).build()?;
+        let pipeline = contacts()
+            .source(Folder::local(&drop))
+            .sink(Database::sqlite(scratch.join("out.db")).table("contacts"))
+            .build()?;
         let (time, report) = timed(pipeline.run()).await?;
         Ok((time, report.inserted as usize))
     })
@@ -53,7 +56,7 @@ pub(crate) async fn increment(folder: &Path) -> Outcome {
         let drop = scratch.path().join("drop");
         std::fs::create_dir(&drop)?;
         let pipeline = contacts().merger(merger).source(Folder::local(&drop));
-        let pipeline = pipeline.sink(Sqlite::new(scratch.path().join("out.db"), "contacts")).build()?;
+        let pipeline = pipeline.sink(Database::sqlite(scratch.path().join("out.db")).table("contacts")).build()?;
         write_csv(&drop.join("stored.csv"), stored, 1)?;
         pipeline.run().await?;
 
@@ -62,7 +65,11 @@ pub(crate) async fn increment(folder: &Path) -> Outcome {
         let mut file = 0;
         measure(&job, 9, async |_| {
             file += 1;
-            write_csv(&drop.join(format!("{file}.csv")), &known.slice(file * 600, 600).vstack(&new.slice(file * 400, 400))?, 1)?;
+            write_csv(
+                &drop.join(format!("{file}.csv")),
+                &known.slice(file * 600, 600).vstack(&new.slice(file * 400, 400))?,
+                1,
+            )?;
             let (time, report) = timed(pipeline.run()).await?;
             Ok((time, report.rows_read as usize))
         })
@@ -81,7 +88,8 @@ async fn load(job: &str, rows: &DataFrame, merger: impl Merger + Copy + 'static)
     source.put("rows", Utc::now(), rows)?;
     measure(job, 3, async |scratch| {
         let pipeline = Pipeline::builder("rows").source(source.clone()).merger(merger).key(["id"]).latest_by("version");
-        let (time, report) = timed(pipeline.sink(Sqlite::new(scratch.join("out.db"), "rows")).build()?.run()).await?;
+        let (time, report) =
+            timed(pipeline.sink(Database::sqlite(scratch.join("out.db")).table("rows")).build()?.run()).await?;
         Ok((time, report.rows_read as usize))
     })
     .await
@@ -94,7 +102,10 @@ fn numbers(name: &str, rows: i64, number: impl Fn(i64) -> i64) -> Column {
 /// Rows that all have one key, with their versions out of order.
 pub(crate) async fn one_key() -> Outcome {
     for height in [100_000, 1_000_000] {
-        let rows = DataFrame::new_infer_height(vec![numbers("id", height, |_| 1), numbers("version", height, |row| row * 7919 % height)])?;
+        let rows = DataFrame::new_infer_height(vec![
+            numbers("id", height, |_| 1),
+            numbers("version", height, |row| row * 7919 % height),
+        ])?;
         load("one_key upsert", &rows, Upsert).await?;
         load("one_key history", &rows, History).await?;
     }
@@ -104,7 +115,8 @@ pub(crate) async fn one_key() -> Outcome {
 /// 20,000 rows of 50 and of 500 columns.
 pub(crate) async fn wide() -> Outcome {
     for width in [50, 500] {
-        let names = ["id".into(), "version".into()].into_iter().chain((2..width).map(|column| format!("column {column}")));
+        let names =
+            ["id".into(), "version".into()].into_iter().chain((2..width).map(|column| format!("column {column}")));
         let rows = DataFrame::new_infer_height(names.map(|name: String| numbers(&name, 20_000, |row| row)).collect())?;
         load(&format!("wide {width}"), &rows, Upsert).await?;
     }

@@ -54,24 +54,40 @@ impl Case {
         if self.sorted {
             keys.sort_unstable();
         }
-        let texts = |name: &str, text: &dyn Fn(i64) -> String| Column::new(name.into(), keys.iter().map(|key| text(*key)).collect::<Vec<_>>());
+        let texts = |name: &str, text: &dyn Fn(i64) -> String| {
+            Column::new(name.into(), keys.iter().map(|key| text(*key)).collect::<Vec<_>>())
+        };
         let mut columns = match self.key {
             Key::Integer => vec![Column::new("id".into(), &keys)],
-            Key::Guid => vec![texts("id", &|key| format!("{:08x}-0000-4000-8000-{key:012x}", (key as u32).wrapping_mul(0x9e37_79b9)))],
-            Key::Composite => vec![texts("shop", &|key| format!("shop {}", key % 500)), Column::new("id".into(), keys.iter().map(|key| key / 500).collect::<Vec<_>>())],
+            Key::Guid => vec![texts("id", &|key| {
+                format!("{:08x}-0000-4000-8000-{key:012x}", (key as u32).wrapping_mul(0x9e37_79b9))
+            })],
+            Key::Composite => vec![
+                texts("shop", &|key| format!("shop {}", key % 500)),
+                Column::new("id".into(), keys.iter().map(|key| key / 500).collect::<Vec<_>>()),
+            ],
         };
         let versions: Vec<i64> = (0..self.rows).map(|_| random.random_range(0..1000)).collect();
         columns.push(Column::new("version".into(), &versions));
         for number in columns.len()..self.columns {
             let name = format!("column {number}");
-            columns.push(if number % 2 == 0 { texts(&name, &|key| format!("the value for key {key}")) } else { Column::new(name.into(), &versions) });
+            columns.push(if number % 2 == 0 {
+                texts(&name, &|key| format!("the value for key {key}"))
+            } else {
+                Column::new(name.into(), &versions)
+            });
         }
         DataFrame::new_infer_height(columns).unwrap()
     }
 }
 
 /// Times `kernel` on each case. `stored` makes its first argument from other rows of the same case.
-fn bench<T>(criterion: &mut Criterion, name: &str, stored: fn(&DataFrame, &[&str]) -> DataFrame, kernel: fn(&DataFrame, &DataFrame, &[&str]) -> T) {
+fn bench<T>(
+    criterion: &mut Criterion,
+    name: &str,
+    stored: fn(&DataFrame, &[&str]) -> DataFrame,
+    kernel: fn(&DataFrame, &DataFrame, &[&str]) -> T,
+) {
     let mut group = criterion.benchmark_group(name);
     for (label, case) in CASES {
         let inputs = LazyCell::new(|| (stored(&case.frame(1), case.key()), case.frame(2)));
@@ -86,10 +102,15 @@ fn bench<T>(criterion: &mut Criterion, name: &str, stored: fn(&DataFrame, &[&str
 fn kernels(criterion: &mut Criterion) {
     let nothing = |_: &DataFrame, _: &[&str]| DataFrame::empty();
     let latest = |rows: &DataFrame, key: &[&str]| landfall::dedupe(rows, key, Some("version")).unwrap();
-    let versions = |rows: &DataFrame, key: &[&str]| landfall::history(&DataFrame::empty(), rows, key, "version").unwrap().inserts;
+    let versions =
+        |rows: &DataFrame, key: &[&str]| landfall::history(&DataFrame::empty(), rows, key, "version").unwrap().inserts;
     bench(criterion, "dedupe", nothing, |_, batch, key| landfall::dedupe(batch, key, Some("version")).unwrap());
-    bench(criterion, "upsert", latest, |stored, batch, key| landfall::upsert(stored, batch, key, Some("version")).unwrap());
-    bench(criterion, "history", versions, |stored, batch, key| landfall::history(stored, batch, key, "version").unwrap());
+    bench(criterion, "upsert", latest, |stored, batch, key| {
+        landfall::upsert(stored, batch, key, Some("version")).unwrap()
+    });
+    bench(criterion, "history", versions, |stored, batch, key| {
+        landfall::history(stored, batch, key, "version").unwrap()
+    });
     bench(criterion, "snapshot diff", latest, |stored, batch, key| landfall::absent(stored, batch, key).unwrap());
     bench(criterion, "delta filter", nothing, |_, batch, _| landfall::delta_filter(batch, "version", 500).unwrap());
 }

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use landfall::polars::prelude::{DataFrame, ParquetReader, SerReader};
-use landfall::{Folder, Pipeline, PipelineBuilder, Sqlite};
+use landfall::{Database, Folder, Pipeline, PipelineBuilder};
 
 // The library leaves the allocator to its host. Polars' Python package and DuckDB bring their own too.
 #[global_allocator]
@@ -31,13 +31,17 @@ async fn main() -> Outcome {
     let mut jobs: Vec<_> = arguments.collect();
     if jobs.is_empty() {
         jobs = ["dedupe", "upsert", "drop"].map(String::from).into();
-        jobs.extend(std::env::var_os("PEERS_POSTGRES").filter(|_| cfg!(feature = "postgres")).map(|_| "postgres".into()));
+        jobs.extend(
+            std::env::var_os("PEERS_POSTGRES").filter(|_| cfg!(feature = "postgres")).map(|_| "postgres".into()),
+        );
     }
     for job in jobs {
         match job.as_str() {
             "dedupe" => dedupe(&folder).await?,
             "upsert" => upsert(&folder).await?,
             "drop" => drop_folder(&folder).await?,
+            #[cfg(feature = "postgres")]
+            "postgres" => postgres(&folder).await?,
             "csv" => growth::csv(&folder).await?,
             "increment" => growth::increment(&folder).await?,
             "one_key" => growth::one_key().await?,
@@ -95,10 +99,42 @@ async fn upsert(folder: &Path) -> Outcome {
 async fn drop_folder(folder: &Path) -> Outcome {
     measure("drop", 3, async |scratch| {
         let database = scratch.join("out.db");
-        let pipeline = contacts().source(Folder::local(folder.join("drop"))).sink(Sqlite::new(&database, "contacts"));
+        let pipeline =
+            contacts().source(Folder::local(folder.join("drop"))).sink(Database::sqlite(&database).table("contacts"));
         let (time, _) = timed(async { pipeline.build()?.run().await }).await?;
-        let rows: u32 = rusqlite::Connection::open(database)?.query_row("SELECT count(*) FROM contacts", [], |row| row.get(0))?;
+        let rows: u32 =
+            rusqlite::Connection::open(database)?.query_row("SELECT count(*) FROM contacts", [], |row| row.get(0))?;
         Ok((time, rows as usize))
+    })
+    .await
+}
+
+#[cfg(feature = "postgres")]
+async fn postgres(folder: &Path) -> Outcome {
+    use landfall::{MemorySource, Part, chrono::Utc, tokio_postgres};
+
+    const TABLE: &str = "peers_landfall";
+    let (target, batch, url) =
+        (parquet(folder, "target")?, parquet(folder, "batch")?, std::env::var("PEERS_POSTGRES")?);
+    let (client, connection) = tokio_postgres::connect(&url, tokio_postgres::NoTls).await?;
+    tokio::spawn(connection);
+    measure("postgres", 3, async |_| {
+        client
+            .batch_execute(&format!("DROP TABLE IF EXISTS {}", Part::ALL.map(|part| part.name(TABLE)).join(", ")))
+            .await?;
+        let source = MemorySource::files();
+        let pipeline = contacts().source(source.clone()).sink(Database::postgres(&url)?.table(TABLE)).build()?;
+        source.put("target", Utc::now(), &target)?;
+        pipeline.run().await?;
+        source.remove("target");
+        client.batch_execute(&format!("VACUUM ANALYZE {TABLE}")).await?;
+        client.batch_execute("CHECKPOINT").await?;
+        let (time, _) = timed(async {
+            source.put("batch", Utc::now(), &batch)?;
+            pipeline.run().await
+        })
+        .await?;
+        Ok((time, client.query_one(&format!("SELECT count(*) FROM {TABLE}"), &[]).await?.get::<_, i64>(0) as usize))
     })
     .await
 }

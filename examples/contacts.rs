@@ -6,7 +6,7 @@ use std::error::Error;
 use std::ops::Range;
 use std::path::Path;
 
-use landfall::{Folder, Pipeline, Sqlite};
+use landfall::{Database, Folder, Pipeline};
 use rust_xlsxwriter::{ExcelDateTime, Format, Workbook, XlsxError};
 
 #[tokio::main]
@@ -19,7 +19,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
         .source(Folder::local(&exports))
         .upsert(["id"])
         .latest_by("modified_on")
-        .sink(Sqlite::new(scratch.path().join("contacts.db"), "contacts"))
+        .sink(Database::sqlite(scratch.path().join("contacts.db")).table("contacts"))
         .build()?;
 
     println!("Two exports arrive, with 400 contacts in both:");

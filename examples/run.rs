@@ -52,7 +52,8 @@ async fn main() -> ExitCode {
 
 async fn run(arguments: &Arguments) -> Result<ExitCode, Box<dyn Error>> {
     // The bar goes to standard error, and only if that is a terminal.
-    let bar = ProgressBar::new(0).with_style(ProgressStyle::with_template("{msg:14} {wide_bar} {human_pos}/{human_len}")?);
+    let bar =
+        ProgressBar::new(0).with_style(ProgressStyle::with_template("{msg:14} {wide_bar} {human_pos}/{human_len}")?);
     let pipeline = Spec::from_path(&arguments.spec)?.builder()?.on_progress(show_on(bar.clone())).build()?;
     let print = |text: String, json: String| writeln!(stdout(), "{}", if arguments.json { json } else { text });
 

@@ -36,7 +36,10 @@ pub(crate) fn select<S: AsRef<str>>(frame: &DataFrame, names: impl IntoIterator<
 }
 
 /// Those of the named columns that the frame has.
-pub(crate) fn select_present<S: AsRef<str>>(frame: &DataFrame, names: impl IntoIterator<Item = S>) -> Result<DataFrame> {
+pub(crate) fn select_present<S: AsRef<str>>(
+    frame: &DataFrame,
+    names: impl IntoIterator<Item = S>,
+) -> Result<DataFrame> {
     select(frame, names.into_iter().filter(|name| frame.schema().contains(name.as_ref())))
 }
 

@@ -47,7 +47,8 @@ impl MemorySource {
     /// Adds a frame, in place of any with the same name. Its first row is line 2, as if under a header.
     pub fn put(&self, name: &str, as_of: DateTime<Utc>, frame: &DataFrame) -> Result<()> {
         let etag = locked(&self.held).puts.to_string();
-        let origin = if self.files { Origin::file(name, as_of, format!("{as_of} {etag}")) } else { Origin::query(name, as_of) };
+        let origin =
+            if self.files { Origin::file(name, as_of, format!("{as_of} {etag}")) } else { Origin::query(name, as_of) };
         self.put_extract(origin, vec![Batch::from_frame(frame, 2)?]);
         Ok(())
     }
@@ -74,7 +75,8 @@ impl Source for MemorySource {
 
     async fn read(&self, _: &Request) -> Result<Listing> {
         let extracts = locked(&self.held).extracts.clone().into_iter();
-        let extracts = extracts.map(|(origin, batches)| Extract { origin, batches: stream::iter(batches).map(Ok).boxed() });
+        let extracts =
+            extracts.map(|(origin, batches)| Extract { origin, batches: stream::iter(batches).map(Ok).boxed() });
         Ok(Listing { extracts: extracts.collect(), skipped: Vec::new() })
     }
 }
@@ -117,7 +119,8 @@ struct MemoryTransaction {
 
 impl MemoryTransaction {
     fn rows(&self, table: &Table) -> Result<DataFrame> {
-        let part = self.parts.get(&table.part).ok_or_else(|| Error::storage(format!("there is no part {:?}", table.part)))?;
+        let part =
+            self.parts.get(&table.part).ok_or_else(|| Error::storage(format!("there is no part {:?}", table.part)))?;
         Ok(part.1.clone())
     }
 
@@ -157,7 +160,12 @@ impl Transaction for MemoryTransaction {
         Workers::default().run(fetch).await
     }
 
-    async fn scan<'a>(&'a mut self, table: &Table, columns: &[String], where_null: Option<&str>) -> Result<BoxStream<'a, Result<DataFrame>>> {
+    async fn scan<'a>(
+        &'a mut self,
+        table: &Table,
+        columns: &[String],
+        where_null: Option<&str>,
+    ) -> Result<BoxStream<'a, Result<DataFrame>>> {
         let mut rows = self.rows(table)?;
         if let Some(name) = where_null {
             rows = frames::filter(&rows, frames::column(&rows, name)?.is_null().iter().flatten().collect())?;
@@ -180,7 +188,9 @@ impl Transaction for MemoryTransaction {
     }
 
     async fn commit(self: Box<Self>) -> Result<()> {
-        self.lock.as_ref().ok_or_else(|| Error::internal("only a transaction that was begun for writing can commit"))?;
+        self.lock
+            .as_ref()
+            .ok_or_else(|| Error::internal("only a transaction that was begun for writing can commit"))?;
         *locked(&self.committed) = self.parts;
         Ok(())
     }

@@ -1,14 +1,14 @@
 //! Landfall turns extracts that come late, twice and out of order into correct tables.
 //!
 //! ```no_run
-//! use landfall::{Folder, Pipeline, Sqlite};
+//! use landfall::{Database, Folder, Pipeline};
 //!
 //! # async fn load() -> landfall::Result<()> {
 //! let contacts = Pipeline::builder("contacts")
 //!     .source(Folder::local("exports"))
 //!     .upsert(["id"])
 //!     .latest_by("modifiedon")
-//!     .sink(Sqlite::new("contacts.db", "contacts"))
+//!     .sink(Database::sqlite("contacts.db").table("contacts"))
 //!     .build()?;
 //! println!("{}", contacts.run().await?);
 //! # Ok(()) }
@@ -21,8 +21,11 @@
 mod spec;
 
 pub use landfall_core::*;
-#[cfg(feature = "sqlite")]
-pub use landfall_sql::Sqlite;
+#[cfg(feature = "postgres")]
+pub use landfall_sql::tokio_postgres;
+pub use landfall_sql::{Database, SqlQuery, SqlTable};
+#[cfg(feature = "mssql")]
+pub use landfall_sql::{MssqlClient, tiberius};
 pub use spec::Spec;
 #[cfg(feature = "folder")]
 pub use {

@@ -76,9 +76,10 @@ impl Reader {
                 }
                 (landfall_xlsx::read(name, local, options, needed), true)
             }
-            _ if file.size <= IN_MEMORY => {
-                (landfall_xlsx::read(name, Cursor::new(fetched.bytes().await.map_err(unreadable)?), options, needed), false)
-            }
+            _ if file.size <= IN_MEMORY => (
+                landfall_xlsx::read(name, Cursor::new(fetched.bytes().await.map_err(unreadable)?), options, needed),
+                false,
+            ),
             _ => (landfall_xlsx::read(name, spool(fetched).await?, options, needed), false),
         })
     }

@@ -120,7 +120,12 @@ impl Folder {
             Place::Local(path) => {
                 let cannot_open = || Error::config(format!("cannot open the folder {}", path.display()));
                 match tokio::fs::metadata(&path).await.map_err(|cause| cannot_open().caused_by(cause))?.is_dir() {
-                    true => Ok((Arc::new(LocalFileSystem::new_with_prefix(&path).map_err(|cause| cannot_open().caused_by(cause))?), Path::ROOT)),
+                    true => Ok((
+                        Arc::new(
+                            LocalFileSystem::new_with_prefix(&path).map_err(|cause| cannot_open().caused_by(cause))?,
+                        ),
+                        Path::ROOT,
+                    )),
                     false => Err(cannot_open().caused_by("it is a file; name its folder, and the file in `include`")),
                 }
             }
@@ -135,7 +140,12 @@ fn time_in_name(name: &str, pattern: &Pattern) -> Result<DateTime<Utc>> {
         Some(Value::Timestamp(micros) | Value::TimestampUtc(micros)) => DateTime::from_timestamp_micros(micros),
         _ => None,
     }
-    .ok_or_else(|| Error::input(format!("its name does not fit `as_of`, which is {:?}; rename it, or `exclude` it", pattern.as_str())))
+    .ok_or_else(|| {
+        Error::input(format!(
+            "its name does not fit `as_of`, which is {:?}; rename it, or `exclude` it",
+            pattern.as_str()
+        ))
+    })
 }
 
 fn extract(name: String, file: ObjectMeta, pattern: Option<&Pattern>, reader: &Arc<Reader>) -> Extract {
@@ -163,18 +173,29 @@ impl Source for Folder {
         let selector = Selector::new(&self.include, &self.exclude, self.subfolders)?;
         let (store, prefix) = self.open().await?;
         let mut files = store.list(Some(&prefix));
-        let reader = Arc::new(Reader { store, options: self.options.clone(), settle: self.settle, request: request.clone() });
+        let reader =
+            Arc::new(Reader { store, options: self.options.clone(), settle: self.settle, request: request.clone() });
         let mut listing = Listing::default();
         while let Some(file) = files.next().await {
             let file = match file {
                 Ok(file) => file,
                 Err(object_store::Error::InvalidPath { source }) => {
-                    listing.skipped.push(FileNote { file: "?".into(), reason: format!("its name cannot be used: {source}") });
+                    listing
+                        .skipped
+                        .push(FileNote { file: "?".into(), reason: format!("its name cannot be used: {source}") });
                     continue;
                 }
-                Err(cause) => return Err(Error::storage(format!("cannot list the folder {:?}", self.place)).caused_by(cause)),
+                Err(cause) => {
+                    return Err(Error::storage(format!("cannot list the folder {:?}", self.place)).caused_by(cause));
+                }
             };
-            let name = file.location.as_ref().strip_prefix(prefix.as_ref()).unwrap_or_default().trim_start_matches('/').to_string();
+            let name = file
+                .location
+                .as_ref()
+                .strip_prefix(prefix.as_ref())
+                .unwrap_or_default()
+                .trim_start_matches('/')
+                .to_string();
             match selector.choose(&name, file.size) {
                 Choice::Read => listing.extracts.push(extract(name, file, pattern.as_ref(), &reader)),
                 Choice::Skip(reason) => listing.skipped.push(FileNote { file: name, reason }),

@@ -32,8 +32,12 @@ fn globs(patterns: &[String]) -> Result<GlobSet> {
 }
 
 fn is_system(part: &str) -> bool {
-    const NAMES: [&str; 6] = ["desktop.ini", "thumbs.db", "ehthumbs.db", "__macosx", "$recycle.bin", "system volume information"];
-    part.starts_with('.') || part.starts_with("~$") || part.ends_with(":Zone.Identifier") || NAMES.iter().any(|name| part.eq_ignore_ascii_case(name))
+    const NAMES: [&str; 6] =
+        ["desktop.ini", "thumbs.db", "ehthumbs.db", "__macosx", "$recycle.bin", "system volume information"];
+    part.starts_with('.')
+        || part.starts_with("~$")
+        || part.ends_with(":Zone.Identifier")
+        || NAMES.iter().any(|name| part.eq_ignore_ascii_case(name))
 }
 
 impl Selector {

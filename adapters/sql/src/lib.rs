@@ -1,22 +1,161 @@
-//! SQL databases as Landfall sinks and sources.
+//! SQLite, PostgreSQL and SQL Server as Landfall sinks and sources. Each is a feature; `sqlite` is on by default.
+//!
+//! ```
+//! use landfall_sql::Database;
+//!
+//! let database = Database::sqlite("shop.db");
+//! let sink = database.table("orders");
+//! let source = database.query("SELECT id, total FROM orders WHERE total > 0");
+//! ```
+#![cfg_attr(not(any(feature = "sqlite", feature = "postgres", feature = "mssql")), allow(dead_code))]
 
+mod frames;
+#[cfg(feature = "mssql")]
+mod mssql;
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(any(feature = "postgres", feature = "mssql"))]
+mod server;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 
-#[cfg(feature = "sqlite")]
-pub use sqlite::Sqlite;
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::Duration;
 
-use landfall_core::{Error, Result};
+use async_trait::async_trait;
+use landfall_core::{Access, Error, Extract, Listing, Request, Result, Sink, Source, Transaction};
+#[cfg(feature = "postgres")]
+pub use tokio_postgres;
+#[cfg(feature = "mssql")]
+pub use {mssql::MssqlClient, tiberius};
 
-/// How long a run waits for another on the same table, unless told otherwise.
-const LOCK_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(3600);
-
-/// How many cells a scan hands over at a time.
+/// How many cells a read hands over at a time.
 const CELLS_IN_A_PIECE: usize = 1 << 17;
 
-fn check_table_name(name: &str) -> Result<()> {
-    if name.trim().is_empty() || name.contains('\0') || name.to_lowercase().starts_with("_landfall_") {
-        return Err(Error::config(format!("{name:?} cannot be the name of a table")));
+/// A database. Nothing is opened until a pipeline runs, and then a connection for each transaction or read.
+#[derive(Debug, Clone)]
+pub struct Database {
+    engine: Arc<dyn Engine>,
+    lock_timeout: Duration,
+}
+
+/// What each kind of database does. Its `Debug` shows no secret.
+#[async_trait]
+trait Engine: Debug + Send + Sync {
+    async fn begin(&self, table: &str, access: Access, lock_timeout: Duration) -> Result<Box<dyn Transaction>>;
+    async fn read(&self, relation: &Relation, request: &Request) -> Result<Extract>;
+    fn column_name(&self, name: &str) -> String;
+    fn longest_key(&self) -> usize;
+}
+
+/// What a source reads.
+#[derive(Debug, Clone)]
+enum Relation {
+    Table(String),
+    Query(String),
+}
+
+impl Relation {
+    /// The name in reports and lineage. A query's text can hold anything, so it is not used.
+    fn name(&self) -> &str {
+        match self {
+            Relation::Table(name) => name,
+            Relation::Query(_) => "query",
+        }
     }
-    Ok(())
+}
+
+impl Database {
+    fn of(engine: impl Engine + 'static) -> Self {
+        Self { engine: Arc::new(engine), lock_timeout: Duration::from_secs(3600) }
+    }
+
+    /// How long a run waits for another on the same table. The default is an hour.
+    #[must_use]
+    pub fn lock_timeout(mut self, timeout: Duration) -> Self {
+        self.lock_timeout = timeout;
+        self
+    }
+
+    /// A table, which is a [`Sink`] and a [`Source`].
+    ///
+    /// On a server the name may be `schema.table`, with quotes or brackets around a part that holds a dot.
+    pub fn table(&self, name: impl Into<String>) -> SqlTable {
+        SqlTable { database: self.clone(), name: name.into() }
+    }
+
+    /// A `SELECT` statement, which is a [`Source`].
+    pub fn query(&self, sql: impl Into<String>) -> SqlQuery {
+        SqlQuery { database: self.clone(), sql: sql.into() }
+    }
+
+    async fn read(&self, relation: Relation, request: &Request) -> Result<Listing> {
+        let extract = self.engine.read(&relation, request).await.map_err(|error| error.at(relation.name()))?;
+        Ok(Listing { extracts: vec![extract], skipped: Vec::new() })
+    }
+}
+
+/// A table in a [`Database`]. As a sink it is created by the first load, unless it exists.
+#[derive(Debug, Clone)]
+pub struct SqlTable {
+    database: Database,
+    name: String,
+}
+
+#[async_trait]
+impl Sink for SqlTable {
+    async fn begin(&self, access: Access) -> Result<Box<dyn Transaction>> {
+        let name = &self.name;
+        if name.trim().is_empty() || name.contains('\0') || name.to_lowercase().contains("_landfall_") {
+            return Err(Error::config(format!("{name:?} cannot be the name of a table")));
+        }
+        self.database.engine.begin(name, access, self.database.lock_timeout).await
+    }
+
+    fn column_name(&self, name: &str) -> String {
+        self.database.engine.column_name(&name.replace('\0', ""))
+    }
+
+    fn longest_key(&self) -> usize {
+        self.database.engine.longest_key()
+    }
+}
+
+#[async_trait]
+impl Source for SqlTable {
+    fn reads_files(&self) -> bool {
+        false
+    }
+
+    async fn read(&self, request: &Request) -> Result<Listing> {
+        self.database.read(Relation::Table(self.name.clone()), request).await
+    }
+}
+
+/// A query on a [`Database`].
+#[derive(Debug, Clone)]
+pub struct SqlQuery {
+    database: Database,
+    sql: String,
+}
+
+#[async_trait]
+impl Source for SqlQuery {
+    fn reads_files(&self) -> bool {
+        false
+    }
+
+    async fn read(&self, request: &Request) -> Result<Listing> {
+        self.database.read(Relation::Query(self.sql.trim().trim_end_matches(';').into()), request).await
+    }
+}
+
+/// Runs work that computes or waits on a thread of its own.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    joined(tokio::task::spawn_blocking(work)).await
+}
+
+async fn joined<T>(task: tokio::task::JoinHandle<Result<T>>) -> Result<T> {
+    task.await.map_err(|cause| Error::internal("a database thread stopped").caused_by(cause))?
 }

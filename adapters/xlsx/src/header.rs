@@ -35,7 +35,9 @@ pub(crate) struct Candidate<'a> {
 }
 
 fn is_word(cell: &Value<'_>) -> bool {
-    let is_value = |text| [Type::Float, Type::Timestamp, Type::TimestampUtc].iter().any(|ty| Value::Text(text).convert(*ty).is_some());
+    let is_value = |text| {
+        [Type::Float, Type::Timestamp, Type::TimestampUtc].iter().any(|ty| Value::Text(text).convert(*ty).is_some())
+    };
     matches!(cell, Value::Text(text) if text.chars().any(char::is_alphabetic) && !is_value(text))
 }
 
@@ -62,9 +64,13 @@ pub(crate) fn find(rows: &[Candidate<'_>], setting: Header, needed: &Needed) -> 
     // A line of the title can name the key too, as in "Account | 4711", but the header names more.
     let mut best: Option<(Found, &Candidate<'_>)> = None;
     for row in rows.iter().take(if needed.0.is_empty() { 0 } else { usize::MAX }) {
-        let outranks = |(best, of): (Found, &Candidate<'_>), this: Found| (this.named, row.cells.len()) > (best.named, of.cells.len());
+        let outranks = |(best, of): (Found, &Candidate<'_>), this: Found| {
+            (this.named, row.cells.len()) > (best.named, of.cells.len())
+        };
         let this = found(row);
-        if this.named > 0 && best.is_none_or(|best| outranks(best, this) && (this.named > best.0.named || best.1.cells.len() <= 2)) {
+        if this.named > 0
+            && best.is_none_or(|best| outranks(best, this) && (this.named > best.0.named || best.1.cells.len() <= 2))
+        {
             best = Some((this, row));
         }
         if best.is_some_and(|(best, row)| best.named == needed.0.len() && row.cells.len() > 2) {
@@ -77,7 +83,9 @@ pub(crate) fn find(rows: &[Candidate<'_>], setting: Header, needed: &Needed) -> 
     let row = by_shape(rows).ok_or_else(|| Error::input("it has no header and no rows"))?;
     if !row.cells.iter().any(is_word) {
         let line = row.line;
-        return Err(Error::input(format!("row {line} holds values, not names; set `header` to false if there is none, or to its row")));
+        return Err(Error::input(format!(
+            "row {line} holds values, not names; set `header` to false if there is none, or to its row"
+        )));
     }
     Ok(found(row))
 }
@@ -98,7 +106,9 @@ fn by_shape<'a, 'b>(rows: &'a [Candidate<'b>]) -> Option<&'a Candidate<'b>> {
         let is_preamble = |next: &&Candidate<'_>| {
             let is_label = matches!(row.cells[0], Value::Text(text) if trim(text).ends_with(':'));
             let stands_apart = is_label || next.line > row.line + 1 || !row.cells.iter().all(is_word);
-            row.cells.len() < usual && stands_apart && (next.cells.len() == row.cells.len() || next.cells.iter().all(is_word))
+            row.cells.len() < usual
+                && stands_apart
+                && (next.cells.len() == row.cells.len() || next.cells.iter().all(is_word))
         };
         if !wide.peek().is_some_and(is_preamble) {
             return Some(row);
@@ -109,9 +119,11 @@ fn by_shape<'a, 'b>(rows: &'a [Candidate<'b>]) -> Option<&'a Candidate<'b>> {
 
 /// A note on the filled rows above a header that was found by its shape alone.
 pub(crate) fn skipped_note(rows: &[Candidate<'_>], found: Found, setting: Header) -> Option<String> {
-    let first = rows.iter().filter(|row| row.line < found.line).min_by_key(|row| (Reverse(row.cells.len()), row.line))?;
+    let first =
+        rows.iter().filter(|row| row.line < found.line).min_by_key(|row| (Reverse(row.cells.len()), row.line))?;
     let (line, text) = (found.line, quoted(&first.cells[0].to_string()));
-    (setting == Header::Find && found.named == 0).then(|| format!("row {line} is taken as the header, and the rows above it, such as {text}, as its title"))
+    (setting == Header::Find && found.named == 0)
+        .then(|| format!("row {line} is taken as the header, and the rows above it, such as {text}, as its title"))
 }
 
 /// The note for a row that only repeats the header, as where pages or files were joined.

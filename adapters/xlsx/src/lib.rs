@@ -56,20 +56,32 @@ impl Format {
 ///
 /// `needed` has, for each column that the caller needs, the headers it may have; see
 /// [`Request::needed`](landfall_core::Request::needed).
-pub fn read(name: &str, file: impl Read + Seek + Send + 'static, options: &ReadOptions, needed: &[Vec<String>]) -> Batches {
+pub fn read(
+    name: &str,
+    file: impl Read + Seek + Send + 'static,
+    options: &ReadOptions,
+    needed: &[Vec<String>],
+) -> Batches {
     let (name, options, needed) = (name.to_string(), options.clone(), header::Needed::new(needed));
     let opened = std::iter::once_with(move || open(&name, file, options, needed));
-    let mut batches = Some(opened.flat_map(|opened| opened.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))));
+    let mut batches =
+        Some(opened.flat_map(|opened| opened.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))));
     Box::new(std::iter::from_fn(move || {
         let next = catch_unwind(AssertUnwindSafe(|| batches.as_mut()?.next()));
-        let next = next.unwrap_or_else(|_| Some(Err(Error::input("it is damaged in a way that its parser cannot handle"))));
+        let next =
+            next.unwrap_or_else(|_| Some(Err(Error::input("it is damaged in a way that its parser cannot handle"))));
         batches.take_if(|_| !matches!(next, Some(Ok(_))));
         next
     }))
 }
 
 /// Goes by the first bytes, since exports often have the wrong extension.
-fn open(name: &str, mut file: impl Read + Seek + Send + 'static, options: ReadOptions, needed: header::Needed) -> Result<Batches> {
+fn open(
+    name: &str,
+    mut file: impl Read + Seek + Send + 'static,
+    options: ReadOptions,
+    needed: header::Needed,
+) -> Result<Batches> {
     options.check()?;
     let size = file.seek(SeekFrom::End(0)).map_err(unreadable)?;
     let start = leading(&mut file, 512)?;
@@ -79,15 +91,25 @@ fn open(name: &str, mut file: impl Read + Seek + Send + 'static, options: ReadOp
     if is_parquet || is_workbook {
         options.limits.check_file_size(size)?;
         let bytes = Bytes::from(leading(&mut file, size)?);
-        return if is_parquet { parquet::read(bytes, &options.limits) } else { workbook::read(bytes, &options, &needed) };
+        return if is_parquet {
+            parquet::read(bytes, &options.limits)
+        } else {
+            workbook::read(bytes, &options, &needed)
+        };
     }
-    let text = String::from_utf8_lossy(&start).replace(['\0', '\u{feff}', '\u{fffd}'], "").trim_start().to_ascii_lowercase();
+    let text =
+        String::from_utf8_lossy(&start).replace(['\0', '\u{feff}', '\u{fffd}'], "").trim_start().to_ascii_lowercase();
     match extension.as_str() {
         _ if size == 0 => Err(Error::input("it is empty, or is still being written")),
-        _ if ["<!doctype", "<html", "<?xml", "<table", "<meta", "<head", "<style", "mime-version"].iter().any(|tag| text.starts_with(tag)) => {
+        _ if ["<!doctype", "<html", "<?xml", "<table", "<meta", "<head", "<style", "mime-version"]
+            .iter()
+            .any(|tag| text.starts_with(tag)) =>
+        {
             Err(Error::input("it is a web page or XML, whatever its name says; open it in Excel and save it as xlsx"))
         }
-        "xlsx" | "xlsm" | "xlsb" | "ods" | "parquet" => Err(Error::input(format!("it is not {extension}, or is damaged"))),
+        "xlsx" | "xlsm" | "xlsb" | "ods" | "parquet" => {
+            Err(Error::input(format!("it is not {extension}, or is damaged")))
+        }
         _ => delimited::read(file, options, &needed),
     }
 }
@@ -95,7 +117,10 @@ fn open(name: &str, mut file: impl Read + Seek + Send + 'static, options: ReadOp
 /// Up to `count` bytes from the start of a file, which is left at its start.
 fn leading(file: &mut (impl Read + Seek), count: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(count as usize);
-    file.rewind().and_then(|()| file.by_ref().take(count).read_to_end(&mut bytes)).and_then(|_| file.rewind()).map_err(unreadable)?;
+    file.rewind()
+        .and_then(|()| file.by_ref().take(count).read_to_end(&mut bytes))
+        .and_then(|_| file.rewind())
+        .map_err(unreadable)?;
     Ok(bytes)
 }
 

@@ -32,7 +32,9 @@ impl ReadOptions {
         self.area()?;
         self.named_encoding()?;
         match self.delimiter {
-            Some(delimiter) if !is_delimiter(delimiter) => Err(Error::config(format!("{delimiter:?} cannot be a `delimiter`"))),
+            Some(delimiter) if !is_delimiter(delimiter) => {
+                Err(Error::config(format!("{delimiter:?} cannot be a `delimiter`")))
+            }
             _ if self.header == Header::Row(0) => Err(Error::config("`header` counts rows from 1")),
             _ if self.table.is_some() && (self.range.is_some() || self.header != Header::Find) => {
                 Err(Error::config("a `table` has its own range and header"))
@@ -42,14 +44,20 @@ impl ReadOptions {
     }
 
     pub(crate) fn area(&self) -> Result<Option<Area>> {
-        let parse = |range: &str| Area::parse(range).ok_or_else(|| Error::config(format!("`range` is {range:?}, but must be like A5:F15")));
+        let parse = |range: &str| {
+            Area::parse(range).ok_or_else(|| Error::config(format!("`range` is {range:?}, but must be like A5:F15")))
+        };
         self.range.as_deref().map(parse).transpose()
     }
 
     pub(crate) fn named_encoding(&self) -> Result<Option<&'static encoding_rs::Encoding>> {
         let find = |label: &str| {
             let found = encoding_rs::Encoding::for_label_no_replacement(label.as_bytes());
-            found.ok_or_else(|| Error::config(format!("unknown `encoding` {label:?}; use a name such as utf-8, utf-16le or windows-1252")))
+            found.ok_or_else(|| {
+                Error::config(format!(
+                    "unknown `encoding` {label:?}; use a name such as utf-8, utf-16le or windows-1252"
+                ))
+            })
         };
         self.encoding.as_deref().map(find).transpose()
     }
@@ -103,7 +111,11 @@ impl Default for Limits {
 }
 
 fn within(found: u64, limit: u64, what: &str, setting: &str) -> Result<()> {
-    if found <= limit { Ok(()) } else { Err(Error::input(format!("{what} is past the limit of {limit}; raise `limits.{setting}` to read it"))) }
+    if found <= limit {
+        Ok(())
+    } else {
+        Err(Error::input(format!("{what} is past the limit of {limit}; raise `limits.{setting}` to read it")))
+    }
 }
 
 impl Limits {

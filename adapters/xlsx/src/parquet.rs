@@ -19,7 +19,8 @@ pub(crate) fn read(bytes: Bytes, limits: &Limits) -> Result<Batches> {
     let columns = metadata.schema().columns().len();
     limits.check_columns(columns)?;
     // Runs of equal values take no room in the file, so the cells are counted too.
-    let sizes = metadata.row_groups.iter().map(|group| group.total_byte_size().max(group.num_rows().saturating_mul(columns)));
+    let sizes =
+        metadata.row_groups.iter().map(|group| group.total_byte_size().max(group.num_rows().saturating_mul(columns)));
     limits.check_unpacked(sizes.fold(0, usize::saturating_add) as u64)?;
 
     let mut heights: Vec<_> = metadata.row_groups.iter().map(|group| group.num_rows()).collect();
@@ -42,7 +43,9 @@ fn check_cells(group: &DataFrame, limits: &Limits) -> Result<()> {
     group.columns().iter().try_for_each(|column| {
         let texts = column.str().into_iter().flat_map(|texts| texts.iter().flatten().map(str::len));
         let bytes = column.binary().into_iter().flat_map(|bytes| bytes.iter().flatten().map(<[u8]>::len));
-        limits.check_cell(texts.chain(bytes).max().unwrap_or(0)).map_err(|error| error.at(format!("column {:?}", column.name())))
+        limits
+            .check_cell(texts.chain(bytes).max().unwrap_or(0))
+            .map_err(|error| error.at(format!("column {:?}", column.name())))
     })
 }
 

@@ -4,8 +4,13 @@ use landfall_core::{Error, Result, Value, Values};
 use polars::prelude::DataFrame;
 use rust_xlsxwriter::{Format, Workbook, XlsxError};
 
-const COLUMNS: [(&str, &str, f64); 5] =
-    [("file", "File", 32.0), ("sheet", "Sheet", 16.0), ("cell", "Cell", 10.0), ("value", "Value", 32.0), ("reason", "Reason", 90.0)];
+const COLUMNS: [(&str, &str, f64); 5] = [
+    ("file", "File", 32.0),
+    ("sheet", "Sheet", 16.0),
+    ("cell", "Cell", 10.0),
+    ("value", "Value", 32.0),
+    ("reason", "Reason", 90.0),
+];
 const ROWS_IN_A_SHEET: usize = 1_048_575;
 const CHARACTERS_IN_A_CELL: usize = 16_000;
 

@@ -46,7 +46,8 @@ impl Merger for Append {
             return Ok(merged);
         }
         let numbers = (rules.first_row_no..).take(new.len()).map(Value::Integer);
-        let rows = frames::with(frames::take(deduped, &new)?, [ColumnBuilder::collect(ROW_NO, Type::Integer, numbers)])?;
+        let rows =
+            frames::with(frames::take(deduped, &new)?, [ColumnBuilder::collect(ROW_NO, Type::Integer, numbers)])?;
         merged.changes.push((Part::Rows, Change::Insert(rows)));
 
         let cursor = deduped.column(CURSOR).ok().map(Values::new).transpose()?;
@@ -56,8 +57,16 @@ impl Merger for Append {
         };
         let grown = (0..deduped.height()).filter(|row| staged[*row] > given[*row] && may_return(*row));
         let counts = ColumnBuilder::collect(COUNT, Type::Integer, staged.iter().copied().map(Value::Integer));
-        let counted = frames::with(frames::select_present(deduped, rules.key.iter().map(String::as_str).chain([CURSOR]))?, [counts])?;
-        merged.put(Part::Appended, &counted, &grown.map(|row| row as u32).collect::<Vec<_>>(), stored.appended.height() > 0)?;
+        let counted = frames::with(
+            frames::select_present(deduped, rules.key.iter().map(String::as_str).chain([CURSOR]))?,
+            [counts],
+        )?;
+        merged.put(
+            Part::Appended,
+            &counted,
+            &grown.map(|row| row as u32).collect::<Vec<_>>(),
+            stored.appended.height() > 0,
+        )?;
         Ok(merged)
     }
 }

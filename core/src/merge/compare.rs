@@ -74,12 +74,7 @@ impl Data {
     /// Mixes the values from `start` on into `hashes`. A null leaves its hash as it is.
     fn hash_into(&self, state: &RandomState, start: usize, hashes: &mut [u64]) {
         #[inline]
-        fn mix<H: Hasher>(
-            start: usize,
-            hashes: &mut [u64],
-            valid: Option<&Bitmap>,
-            hasher: impl Fn(usize) -> H,
-        ) {
+        fn mix<H: Hasher>(start: usize, hashes: &mut [u64], valid: Option<&Bitmap>, hasher: impl Fn(usize) -> H) {
             for (row, hash) in (start..).zip(hashes) {
                 if valid.is_none_or(|valid| valid.get_bit(row)) {
                     *hash = hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ hasher(row).finish();

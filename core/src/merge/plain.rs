@@ -73,7 +73,10 @@ impl Change {
                 let after_table = |(row, new)| if new == NO_ROW { row } else { table.height() as u32 + new };
                 let picks: Vec<_> = (0..).zip(matches()?).map(after_table).collect();
                 layout.retain(|(name, _)| rows.schema().contains(name));
-                frames::with(table.clone(), frames::take(&frames::stack([table, rows], &layout)?, &picks)?.into_columns())
+                frames::with(
+                    table.clone(),
+                    frames::take(&frames::stack([table, rows], &layout)?, &picks)?.into_columns(),
+                )
             }
         }
     }
@@ -113,7 +116,8 @@ fn aligned(stored: &DataFrame, batch: &DataFrame, ordered: &[&str]) -> Result<(S
         }
     }
     let new = widened.columns().iter().filter(|column| !stored.schema().contains(column.name()));
-    let nulls = new.map(|column| polars::prelude::Column::full_null(column.name().clone(), rows.height(), column.dtype()));
+    let nulls =
+        new.map(|column| polars::prelude::Column::full_null(column.name().clone(), rows.height(), column.dtype()));
     let rows = frames::with(rows.clone(), nulls)?;
     Ok((Stored { rows, ..Stored::default() }, widened))
 }
@@ -176,7 +180,9 @@ pub fn upsert(stored: &DataFrame, batch: &DataFrame, key: &[&str], latest_by: Op
 pub fn history(stored: &DataFrame, batch: &DataFrame, key: &[&str], latest_by: &str) -> Result<Changes> {
     let key = [key_of(batch, key)?, vec![VALID_FROM.into()]].concat();
     if frames::column(batch, latest_by)?.has_nulls() {
-        return Err(Error::input(format!("column {latest_by:?} is empty in some rows, which have no place in a history")));
+        return Err(Error::input(format!(
+            "column {latest_by:?} is empty in some rows, which have no place in a history"
+        )));
     }
     let (stored, batch) = aligned(stored, batch, &[latest_by])?;
     let is_data = |name: &String| !is_reserved(name);
@@ -203,7 +209,8 @@ pub fn append(stored: &DataFrame, batch: &DataFrame, load_id: i64, loaded_at: Da
     let numbered = frames::with(batch.clear(), [constant(ROW_NO, Type::Integer, Value::Null, 0)])?;
     let mut changes = Changes::of(merged, Outcomes::default(), vec![LOAD_ID.into(), ROW_NO.into()], &numbered)?;
     let stamp = |name, ty, value| constant(name, ty, value, changes.inserts.height());
-    let stamps = [stamp(LOAD_ID, Type::Integer, load_id.into()), stamp(LOADED_AT, Type::TimestampUtc, loaded_at.into())];
+    let stamps =
+        [stamp(LOAD_ID, Type::Integer, load_id.into()), stamp(LOADED_AT, Type::TimestampUtc, loaded_at.into())];
     changes.inserts = frames::with(changes.inserts, stamps)?;
     Ok(changes)
 }
@@ -235,5 +242,7 @@ pub fn as_of<'a>(history: &DataFrame, time: impl Into<Value<'a>>) -> Result<Data
     let time = Rows::of(&ColumnBuilder::collect(VALID_FROM, ty, [time]).into_frame(), [VALID_FROM])?;
     let edge = |name| Rows::of(&convert_column(frames::column(history, name)?, ty)?.into_frame(), [name]);
     let (from, to) = (edge(VALID_FROM)?, edge(VALID_TO)?);
-    frames::filter_by(history, |row| from.order(row, &time, 0).is_le() && (to.all_null(row) || to.order(row, &time, 0).is_gt()))
+    frames::filter_by(history, |row| {
+        from.order(row, &time, 0).is_le() && (to.all_null(row) || to.order(row, &time, 0).is_gt())
+    })
 }

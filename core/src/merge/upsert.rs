@@ -55,7 +55,8 @@ impl Judge<'_> {
     /// The verdict on a staged row, and whether it was a tie.
     fn decide(&self, row: usize, stored: Option<usize>, tombstone: Option<usize>) -> (Verdict, bool) {
         let age = |side: &Side, other| self.staged.version.order(row, &side.version, other);
-        let (to_stored, to_tombstone) = (stored.map(|at| age(&self.stored, at)), tombstone.map(|at| age(&self.tombstones, at)));
+        let (to_stored, to_tombstone) =
+            (stored.map(|at| age(&self.stored, at)), tombstone.map(|at| age(&self.tombstones, at)));
         // Snapshots of one time are ranked as wholes before they get here, so this one has won.
         let wins_ties = self.rules.snapshots.is_some();
         let tied = to_stored == Some(Ordering::Equal) && self.rules.version.is_some();
@@ -139,7 +140,9 @@ impl Merger for Upsert {
                 // The stored key may be spelt differently from the staged one that matched it.
                 let at: Vec<_> = staged.iter().map(|row| rows[*row as usize]).collect();
                 let address = frames::take(&frames::select(&stored.rows, &rules.address)?, &at)?;
-                merged.changes.push((Part::Rows, change(frames::with(frames::take(from, &staged)?, address.into_columns())?)));
+                merged
+                    .changes
+                    .push((Part::Rows, change(frames::with(frames::take(from, &staged)?, address.into_columns())?)));
             }
         }
         merged.push(Part::Rows, Change::Insert, deduped, &inserts)?;

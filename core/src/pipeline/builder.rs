@@ -213,14 +213,17 @@ impl PipelineBuilder {
 
 fn conflict(config: &Config) -> Option<String> {
     let (shape, tuning, files) = (&config.shape, &config.tuning, config.source.reads_files());
-    let (appends, has_cursor) = (shape.mode == Mode::Append, config.watermark.resume(&Mark::default()).column.is_some());
+    let (appends, has_cursor) =
+        (shape.mode == Mode::Append, config.watermark.resume(&Mark::default()).column.is_some());
     let named: Vec<_> = shape.key.iter().chain(&tuning.deleted_when).collect();
     let is_key = |name: &String| shape.key.iter().any(|part| same(part, name));
     if let Some(part) = shape.optional_key.iter().find(|part| !is_key(part)) {
         let nearest = names::suggestion(part, shape.key.iter().map(String::as_str));
         return Some(format!("`optional_key` names {part:?}, which is not part of the key{nearest}"));
     }
-    if let Some(name) = named.iter().copied().chain(&shape.latest_by).find(|name| names::is_reserved(&names::fold(name))) {
+    if let Some(name) =
+        named.iter().copied().chain(&shape.latest_by).find(|name| names::is_reserved(&names::fold(name)))
+    {
         return Some(format!("{name:?} is a name that Landfall uses; rename the source's column"));
     }
     let conflicts = [
@@ -230,7 +233,10 @@ fn conflict(config: &Config) -> Option<String> {
             (1..named.len()).any(|at| named[..at].iter().any(|earlier| same(earlier, named[at]))),
             "`key` and `deleted_when` name a column twice",
         ),
-        (!shape.key.is_empty() && shape.key.iter().all(|part| shape.is_optional(part)), "`optional_key` cannot name the whole key"),
+        (
+            !shape.key.is_empty() && shape.key.iter().all(|part| shape.is_optional(part)),
+            "`optional_key` cannot name the whole key",
+        ),
         (
             appends && (shape.latest_by.is_some() || shape.snapshot.is_some() || tuning.deleted_when.is_some()),
             "`append` keeps every row, so it takes no `latest_by`, `snapshot` or `deleted_when`",
@@ -240,8 +246,14 @@ fn conflict(config: &Config) -> Option<String> {
             "a folder takes no `cursor`: a late file can hold old rows, so files are tracked in a ledger instead",
         ),
         (shape.snapshot.is_some() && has_cursor, "a snapshot is the whole table, so it takes no `cursor`"),
-        (files && shape.snapshot == Some(Snapshot::Query), "for a source of files, `snapshot` is \"file\" or \"folder\""),
-        (!files && matches!(shape.snapshot, Some(Snapshot::File | Snapshot::Folder)), "for this source, `snapshot` is \"query\""),
+        (
+            files && shape.snapshot == Some(Snapshot::Query),
+            "for a source of files, `snapshot` is \"file\" or \"folder\"",
+        ),
+        (
+            !files && matches!(shape.snapshot, Some(Snapshot::File | Snapshot::Folder)),
+            "for this source, `snapshot` is \"query\"",
+        ),
         (!(0.0..=1.0).contains(&tuning.max_delete_share), "`max_delete_share` is a share from 0 to 1"),
     ];
     conflicts.into_iter().find(|(applies, _)| *applies).map(|(_, message)| message.into())

@@ -46,7 +46,8 @@ impl Hold {
         let mut slot = self.file.lock().unwrap_or_else(PoisonError::into_inner);
         let file = slot.take().map_or_else(tempfile::tempfile, Ok);
         file.and_then(|file| work(slot.insert(file))).map_err(|cause| {
-            Error::storage(format!("cannot keep rows in the temporary folder {}", std::env::temp_dir().display())).caused_by(cause)
+            Error::storage(format!("cannot keep rows in the temporary folder {}", std::env::temp_dir().display()))
+                .caused_by(cause)
         })
     }
 
@@ -83,7 +84,8 @@ impl HeldBatch {
         let line = |line: &u64| Value::Integer(*line as i64);
         std::mem::take(&mut batch.lines).iter().map(line).collect::<Cells>().write(&mut bytes);
         let malformed = std::mem::take(&mut batch.malformed);
-        let malformed = malformed.iter().flat_map(|row| [line(&row.line), Value::Text(&row.text), Value::Text(&row.reason)]);
+        let malformed =
+            malformed.iter().flat_map(|row| [line(&row.line), Value::Text(&row.text), Value::Text(&row.reason)]);
         malformed.collect::<Cells>().write(&mut bytes);
         batch.columns.drain(..).for_each(|column| column.write(&mut bytes));
         Ok(Self::OnDisk(batch, hold.write(&bytes)?))
@@ -92,7 +94,9 @@ impl HeldBatch {
     pub(super) fn get(&self, hold: &Hold) -> Result<Arc<Batch>> {
         match self {
             Self::InMemory(batch, _) => Ok(batch.clone()),
-            Self::OnDisk(batch, span) => refill(batch.clone(), &hold.read(span.clone())?).map(Arc::new).ok_or_else(damaged),
+            Self::OnDisk(batch, span) => {
+                refill(batch.clone(), &hold.read(span.clone())?).map(Arc::new).ok_or_else(damaged)
+            }
         }
     }
 }

@@ -60,7 +60,11 @@ impl Pipeline {
         self.read_where(part, Ok).await
     }
 
-    async fn read_where(&self, part: Part, keep: impl Fn(DataFrame) -> Result<DataFrame> + Clone + Send + 'static) -> Result<DataFrame> {
+    async fn read_where(
+        &self,
+        part: Part,
+        keep: impl Fn(DataFrame) -> Result<DataFrame> + Clone + Send + 'static,
+    ) -> Result<DataFrame> {
         let (mut store, schema) = self.open().await?;
         let table = match part {
             Part::Rows if !schema.exists => return Ok(DataFrame::empty()),
@@ -121,10 +125,14 @@ impl Pipeline {
         }
         let mut parts = Vec::new();
         for (text, folded) in key.iter().zip(schema.folded_key()) {
-            let (name, ty) = schema.find(folded).map_or((folded, Type::Text), |column| (&column.def.name, column.def.ty));
+            let (name, ty) =
+                schema.find(folded).map_or((folded, Type::Text), |column| (&column.def.name, column.def.ty));
             let mut part = ColumnBuilder::new(ty, 1);
             if !part.push(Value::Text(text)) && ty != Type::Empty {
-                return Err(Error::input(format!("key column {name:?} holds {}, which {text:?} is not", ty.in_words())));
+                return Err(Error::input(format!(
+                    "key column {name:?} holds {}, which {text:?} is not",
+                    ty.in_words()
+                )));
             }
             parts.push(key::tidied(&part.finish(name))?);
         }
@@ -132,11 +140,18 @@ impl Pipeline {
         let Some(wanted) = encoded.str()?.get(0).map(String::from) else { return Ok(Explanation::default()) };
         let (keys, encoded) = (DataFrame::new(1, [parts, vec![encoded.clone()]].concat())?, encoded.into_frame());
 
-        let rows = if shape.mode == Mode::Append && schema.exists { store.search(&schema, &keys).await? } else { store.rows_of(&schema, &schema.table().names(), &keys).await? };
+        let rows = if shape.mode == Mode::Append && schema.exists {
+            store.search(&schema, &keys).await?
+        } else {
+            store.rows_of(&schema, &schema.table().names(), &keys).await?
+        };
         let mut rows = places(rows, &schema.table().key)?;
         if schema.keeps_versions_apart() {
             let sighting = places(store.fetch(&schema.by_key(Part::Sightings), &encoded).await?, &[])?.pop();
-            rows = rows.into_iter().map(|row| Place { values: row.values, ..sighting.clone().unwrap_or_default() }).collect();
+            rows = rows
+                .into_iter()
+                .map(|row| Place { values: row.values, ..sighting.clone().unwrap_or_default() })
+                .collect();
         }
         let tombstones = store.fetch(&schema.by_key(Part::Tombstones), &encoded).await?;
         let of_key = move |rejects: DataFrame| {
@@ -174,7 +189,9 @@ fn places(rows: DataFrame, order: &[String]) -> Result<Vec<Place>> {
                 (LOAD_ID, Value::Integer(load_id)) => place.load_id = Some(load_id),
                 (AS_OF, Value::TimestampUtc(micros)) => place.as_of = DateTime::from_timestamp_micros(micros),
                 (VERSION, value) => place.values.push(("version".into(), value.to_string())),
-                (name, value) if !is_reserved(name) || [VALID_FROM, VALID_TO].contains(&name) => place.values.push((name.into(), value.to_string())),
+                (name, value) if !is_reserved(name) || [VALID_FROM, VALID_TO].contains(&name) => {
+                    place.values.push((name.into(), value.to_string()))
+                }
                 _ => {}
             }
         }

@@ -77,20 +77,23 @@ impl Ledger {
 
     pub(super) fn needs_reading(&self, extract: &Extract) -> bool {
         let origin = &extract.origin;
-        self.by_path(&origin.name).is_none_or(|file| Some(&*file.etag) != origin.etag() || self.has_rejects_to_retry(file))
+        self.by_path(&origin.name)
+            .is_none_or(|file| Some(&*file.etag) != origin.etag() || self.has_rejects_to_retry(file))
     }
 
     /// Identifies a file that was read. If its rows are known, it gets back the as-of time that they were loaded with.
     pub(super) fn recognise(&mut self, read: &mut Read) -> Novelty {
         let (origin, digests) = (&read.origin, [hex(read.cells_digest), hex(read.values_digest)]);
         let has_same_rows = |file: &&FileRow| file.cells_digest == digests[0] || file.values_digest == digests[1];
-        let was_renamed = |file: &&FileRow| file.gone && has_same_rows(file) && (!origin.is_dated() || file.as_of == origin.as_of);
+        let was_renamed =
+            |file: &&FileRow| file.gone && has_same_rows(file) && (!origin.is_dated() || file.as_of == origin.as_of);
         let named = self.by_path(&origin.name);
         let gone = digests.iter().filter_map(|digest| self.just_gone.get(digest)).flatten();
         let renamed = || gone.filter_map(|id| self.files.get(id)).find(was_renamed);
         let Some(mut file) = named.filter(has_same_rows).or_else(renamed).cloned() else {
             let fresh = || {
-                let ids = (0_u64..).map(|attempt| digest::of_texts([&*self.pipeline, &origin.name, &attempt.to_string()]));
+                let ids =
+                    (0_u64..).map(|attempt| digest::of_texts([&*self.pipeline, &origin.name, &attempt.to_string()]));
                 ids.into_iter().find(|id| !self.files.contains_key(id)).unwrap_or_default()
             };
             read.source = named.map_or_else(fresh, |file| file.id.clone());

@@ -41,26 +41,53 @@ impl Group {
     /// The group's rows in one share, in the table's names and types, with their lineage.
     fn rows(&self, share: &Share, hold: &Hold, snapshot: Option<DateTime<Utc>>) -> Result<DataFrame> {
         let sheets: Vec<_> = self.sheets().collect();
-        let pieces: Vec<_> = (0..).zip(&sheets).flat_map(|(index, (_, sheet))| sheet.pieces.iter().map(move |piece| (index, piece))).collect();
+        let pieces: Vec<_> = (0..)
+            .zip(&sheets)
+            .flat_map(|(index, (_, sheet))| sheet.pieces.iter().map(move |piece| (index, piece)))
+            .collect();
         let frames = pieces.par_iter().map(|(_, piece)| piece.get(share, hold)).collect::<Result<Vec<_>>>()?;
 
         let schema = &self.schema;
-        let staged: HashSet<_> = frames.iter().flat_map(|frame| frame.columns()).map(|column| column.name().as_str()).collect();
-        let data = schema.columns.iter().map(|column| (fold(&column.def.name), column.def.name.as_str(), column.def.ty));
-        let added = [(KEY, Type::Text), (LINE, Type::Integer), (VERSION, schema.latest_by_type()), (DELETED, Type::Boolean), (CURSOR, Type::Integer)];
+        let staged: HashSet<_> =
+            frames.iter().flat_map(|frame| frame.columns()).map(|column| column.name().as_str()).collect();
+        let data =
+            schema.columns.iter().map(|column| (fold(&column.def.name), column.def.name.as_str(), column.def.ty));
+        let added = [
+            (KEY, Type::Text),
+            (LINE, Type::Integer),
+            (VERSION, schema.latest_by_type()),
+            (DELETED, Type::Boolean),
+            (CURSOR, Type::Integer),
+        ];
         let mut columns: Vec<_> = data.chain(added.map(|(name, ty)| (name.to_string(), name, ty))).collect();
         let mut unused = staged.clone();
         columns.retain(|(folded, ..)| unused.remove(folded.as_str()));
-        let layout: Vec<(String, DataType)> = columns.iter().map(|(folded, _, ty)| (folded.clone(), ty.dtype())).collect();
+        let layout: Vec<(String, DataType)> =
+            columns.iter().map(|(folded, _, ty)| (folded.clone(), ty.dtype())).collect();
         let mut rows = frames::stack(&frames, &layout)?;
         rows.set_column_names(&columns.iter().map(|(_, name, _)| *name).collect::<Vec<_>>())?;
 
-        let lineage = DataFrame::new(sheets.len(), vec![
-            ColumnBuilder::collect(AS_OF, Type::TimestampUtc, sheets.iter().map(|(extract, _)| snapshot.unwrap_or(extract.read.origin.as_of).into())),
-            ColumnBuilder::collect(FILE, Type::Text, sheets.iter().map(|(extract, _)| Value::Text(&extract.read.origin.name))),
-            ColumnBuilder::collect(SHEET, Type::Text, sheets.iter().map(|(_, sheet)| sheet.name.as_deref().into())),
-        ])?;
-        let indices: Vec<_> = pieces.iter().zip(&frames).flat_map(|((index, _), frame)| std::iter::repeat_n(*index, frame.height())).collect();
+        let lineage = DataFrame::new(
+            sheets.len(),
+            vec![
+                ColumnBuilder::collect(
+                    AS_OF,
+                    Type::TimestampUtc,
+                    sheets.iter().map(|(extract, _)| snapshot.unwrap_or(extract.read.origin.as_of).into()),
+                ),
+                ColumnBuilder::collect(
+                    FILE,
+                    Type::Text,
+                    sheets.iter().map(|(extract, _)| Value::Text(&extract.read.origin.name)),
+                ),
+                ColumnBuilder::collect(SHEET, Type::Text, sheets.iter().map(|(_, sheet)| sheet.name.as_deref().into())),
+            ],
+        )?;
+        let indices: Vec<_> = pieces
+            .iter()
+            .zip(&frames)
+            .flat_map(|((index, _), frame)| std::iter::repeat_n(*index, frame.height()))
+            .collect();
         let lineage = frames::take(&lineage, &indices)?.into_columns();
         frames::with(rows, lineage.into_iter().chain([frames::numbered(SHEET_INDEX, indices)]))
     }
@@ -78,7 +105,9 @@ impl Group {
         let (mut steps, mut start) = (Vec::new(), 0);
         for run in indices.chunk_by(|a, b| a == b || contents[*a as usize] == contents[*b as usize]) {
             let content = contents[run[0] as usize].clone();
-            let kept = frames::names_of(rows).into_iter().filter(|name| is_reserved(name) || content.binary_search(name).is_ok());
+            let kept = frames::names_of(rows)
+                .into_iter()
+                .filter(|name| is_reserved(name) || content.binary_search(name).is_ok());
             steps.push(Step { rows: frames::select(&rows.slice(start, run.len()), kept)?, content });
             start += run.len() as i64;
         }
@@ -123,13 +152,20 @@ fn steps(group: &Group, share: &Share, hold: &Hold, compared: Option<&Compared>)
 
 impl Run {
     /// Returns how many rows of each extract the sink refused, by source.
-    pub(super) async fn merge(&mut self, group: &Arc<Group>, compared: Option<Arc<Compared>>, reread_from: Option<i64>) -> Result<BTreeMap<String, u64>> {
+    pub(super) async fn merge(
+        &mut self,
+        group: &Arc<Group>,
+        compared: Option<Arc<Compared>>,
+        reread_from: Option<i64>,
+    ) -> Result<BTreeMap<String, u64>> {
         let staged = group.extracts.iter().flat_map(StagedExtract::pieces);
-        let shares = Share::split(staged.chain(compared.iter().flat_map(|compared| &compared.absent)), self.config.share_room());
+        let shares =
+            Share::split(staged.chain(compared.iter().flat_map(|compared| &compared.absent)), self.config.share_room());
         let mut refused = BTreeMap::new();
         for share in shares {
             let (staged, hold, snapshot) = (group.clone(), self.hold.clone(), compared.clone());
-            let (steps, outcomes) = self.config.tuning.workers.run(move || steps(&staged, &share, &hold, snapshot.as_deref())).await?;
+            let (steps, outcomes) =
+                self.config.tuning.workers.run(move || steps(&staged, &share, &hold, snapshot.as_deref())).await?;
             self.report.outcomes += outcomes;
             // A table that this group creates has nothing to fetch until a step has written these keys.
             let mut schema = self.schema.clone();
@@ -151,7 +187,14 @@ impl Run {
     }
 
     /// Merges until the sink takes every change. Returns the source of each row that it refused on the way.
-    async fn merge_step(&mut self, group: &Group, schema: &Arc<Schema>, rows: DataFrame, rules: Rules, compared: Option<&Compared>) -> Result<Vec<String>> {
+    async fn merge_step(
+        &mut self,
+        group: &Group,
+        schema: &Arc<Schema>,
+        rows: DataFrame,
+        rules: Rules,
+        compared: Option<&Compared>,
+    ) -> Result<Vec<String>> {
         let (workers, load_id, now) = (self.config.tuning.workers.clone(), self.report.load_id, self.started);
         let rules = Arc::new(Rules { first_row_no: self.report.inserted as i64 + 1, ..rules });
         let all = frames::with(rows.clone(), [frames::numbered(ROW, 0..rows.height() as u32)])?;
@@ -160,26 +203,40 @@ impl Run {
             let (merger, rules_now, rows) = (self.config.merger.clone(), rules.clone(), all.clone());
             let left_out: HashSet<_> = refused.keys().copied().collect();
             let dedupe = move || {
-                let rows = if left_out.is_empty() { rows } else { frames::filter_by(&rows, |row| !left_out.contains(&(row as u32)))? };
+                let rows = if left_out.is_empty() {
+                    rows
+                } else {
+                    frames::filter_by(&rows, |row| !left_out.contains(&(row as u32)))?
+                };
                 let (deduped, outcomes) = merger.dedupe(&rows, &rules_now)?;
                 Ok((merger.lookup(&deduped, &rules_now)?, deduped, outcomes))
             };
             let (keys, deduped, outcomes) = workers.run(dedupe).await?;
             let stored = self.store.stored(schema, &keys, &rules).await?;
             let (merger, rules_now) = (self.config.merger.clone(), rules.clone());
-            let mut merged = workers.run(move || stamped(merger.merge(&deduped, &stored, &rules_now)?, load_id, now)).await?;
+            let mut merged =
+                workers.run(move || stamped(merger.merge(&deduped, &stored, &rules_now)?, load_id, now)).await?;
             merged.outcomes += outcomes;
             let newly_refused = self.store.write_merged(schema, &merged.changes).await?;
             if newly_refused.is_empty() {
                 break (keys, merged);
             }
-            let traces = merged.changes.iter().map(|(_, change)| frames::row_numbers(change.rows(), ROW).unwrap_or_default());
+            let traces =
+                merged.changes.iter().map(|(_, change)| frames::row_numbers(change.rows(), ROW).unwrap_or_default());
             let traces: Vec<_> = traces.collect();
             for row in newly_refused {
-                match traces[row.change].get(row.row).filter(|staged| **staged != NO_ROW && !refused.contains_key(*staged)) {
+                match traces[row.change]
+                    .get(row.row)
+                    .filter(|staged| **staged != NO_ROW && !refused.contains_key(*staged))
+                {
                     Some(staged) => _ = refused.insert(*staged, row),
                     None if traces[row.change].get(row.row).is_some_and(|staged| *staged != NO_ROW) => {}
-                    None => return Err(Error::storage(format!("the sink refused a stored row that had to move: {}", row.reason))),
+                    None => {
+                        return Err(Error::storage(format!(
+                            "the sink refused a stored row that had to move: {}",
+                            row.reason
+                        )));
+                    }
                 }
             }
         };
@@ -188,8 +245,12 @@ impl Run {
         if !refused.is_empty() {
             let rows = frames::take(&all, &refused.keys().copied().collect::<Vec<_>>())?;
             if rows.schema().contains(ABSENT) {
-                let (count, reason) = (refused.len(), refused.values().next().map(|row| row.reason.as_str()).unwrap_or_default());
-                self.refuse(compared.map_or("", |compared| &compared.whole.name), format!("the sink would not delete {count} absent keys: {reason}"));
+                let (count, reason) =
+                    (refused.len(), refused.values().next().map(|row| row.reason.as_str()).unwrap_or_default());
+                self.refuse(
+                    compared.map_or("", |compared| &compared.whole.name),
+                    format!("the sink would not delete {count} absent keys: {reason}"),
+                );
                 return Ok(sources);
             }
             let rejects = self.sink_rejects(group, &rows, refused.values())?;
@@ -207,26 +268,45 @@ impl Run {
         Ok(sources)
     }
 
-    fn sink_rejects<'a>(&self, group: &Group, rows: &DataFrame, causes: impl Iterator<Item = &'a RefusedRow>) -> Result<Vec<RejectRow>> {
+    fn sink_rejects<'a>(
+        &self,
+        group: &Group,
+        rows: &DataFrame,
+        causes: impl Iterator<Item = &'a RefusedRow>,
+    ) -> Result<Vec<RejectRow>> {
         let (sheets, indices): (Vec<_>, _) = (group.sheets().collect(), frames::row_numbers(rows, SHEET_INDEX)?);
         let (names, values) = (frames::names_of(rows), Values::of_frame(rows)?);
         let (lines, keys) = (frames::column(rows, LINE)?.i64()?, frames::column(rows, KEY)?.str()?);
         let reject = |(row, cause): (usize, &RefusedRow)| {
             let ((extract, sheet), line) = (sheets[indices[row] as usize], lines.get(row).unwrap_or_default() as u64);
             let (read, key) = (&extract.read, keys.get(row).unwrap_or_default());
-            let cells = || names.iter().zip(&values).filter(|(name, _)| !is_reserved(name)).map(|(name, values)| (name.as_str(), values.get(row)));
+            let cells = || {
+                names
+                    .iter()
+                    .zip(&values)
+                    .filter(|(name, _)| !is_reserved(name))
+                    .map(|(name, values)| (name.as_str(), values.get(row)))
+            };
             let is_blamed = |name: &str| cause.column.as_ref().is_some_and(|column| same(column, name));
-            let position = sheet.columns.iter().find(|column| is_blamed(&column.name)).and_then(|column| column.position);
+            let position =
+                sheet.columns.iter().find(|column| is_blamed(&column.name)).and_then(|column| column.position);
             RejectRow {
                 source: read.source.clone(),
-                place: if read.origin.etag().is_some() { place(sheet.name.as_deref(), line) } else { digest::of_texts([key]) },
+                place: if read.origin.etag().is_some() {
+                    place(sheet.name.as_deref(), line)
+                } else {
+                    digest::of_texts([key])
+                },
                 pipeline: self.config.name.clone(),
                 file: read.origin.name.clone(),
                 sheet: sheet.name.clone(),
                 line,
                 cell: cell_address(position.unwrap_or(0), line),
                 column: cause.column.clone(),
-                value: cells().find(|(name, _)| is_blamed(name)).map(|(_, value)| storable(&value.to_string())).unwrap_or_default(),
+                value: cells()
+                    .find(|(name, _)| is_blamed(name))
+                    .map(|(_, value)| storable(&value.to_string()))
+                    .unwrap_or_default(),
                 reason: storable(&format!("the sink refused the row: {}", cause.reason)),
                 key: Some(key.into()),
                 row: row_json(cells()),
@@ -242,7 +322,9 @@ impl Run {
         for (_, change) in merged.changes.iter().filter(|(part, _)| *part == Part::Rows) {
             let room = Preview::MAX_ROWS - kept.iter().map(|change| change.rows().height()).sum::<usize>();
             if room > 0 {
-                kept.push(change.with_rows(frames::select_present(&change.rows().head(Some(room)), schema.table().names())?));
+                kept.push(
+                    change.with_rows(frames::select_present(&change.rows().head(Some(room)), schema.table().names())?),
+                );
             }
         }
         Ok(())
@@ -251,7 +333,10 @@ impl Run {
 
 fn rules(schema: &Schema, mut content: Vec<String>) -> Rules {
     let (table, staged): (_, HashSet<_>) = (schema.table(), content.iter().cloned().collect());
-    let missing = table.names().into_iter().filter(|name| !is_reserved(name) && !staged.contains(name) && !table.key.contains(name));
+    let missing = table
+        .names()
+        .into_iter()
+        .filter(|name| !is_reserved(name) && !staged.contains(name) && !table.key.contains(name));
     let missing = missing.collect();
     // Keys that match are equal, however the table spells them.
     content.retain(|name| !table.key.contains(name));
@@ -272,7 +357,10 @@ fn stamped(mut merged: Merged, load_id: i64, now: DateTime<Utc>) -> Result<Merge
         let rows = change.rows();
         if matches!(change, Change::Insert(_)) || rows.schema().contains(VERSION) {
             let stamps = [(LOAD_ID, Type::Integer, load_id.into()), (LOADED_AT, Type::TimestampUtc, now.into())];
-            *change = change.with_rows(frames::with(rows.clone(), stamps.map(|(name, ty, value)| constant(name, ty, value, rows.height())))?);
+            *change = change.with_rows(frames::with(
+                rows.clone(),
+                stamps.map(|(name, ty, value)| constant(name, ty, value, rows.height())),
+            )?);
         }
     }
     Ok(merged)

@@ -40,7 +40,12 @@ pub(super) struct Piece {
 enum Kept {
     InMemory(DataFrame, #[expect(dead_code, reason = "held for its drop")] Reservation),
     /// Rows in order of bucket. `starts` has the place of each bucket in the file, and `rows` its first row.
-    OnDisk { columns: Vec<(String, Type)>, start: u64, starts: Vec<u32>, rows: Vec<u32> },
+    OnDisk {
+        columns: Vec<(String, Type)>,
+        start: u64,
+        starts: Vec<u32>,
+        rows: Vec<u32>,
+    },
 }
 
 fn buckets(frame: &DataFrame) -> Result<Vec<usize>> {
@@ -79,7 +84,9 @@ impl Piece {
     pub(super) fn get(&self, Share(share): &Share, hold: &Hold) -> Result<DataFrame> {
         match &self.kept {
             Kept::InMemory(frame, _) if share.len() == BUCKETS => Ok(frame.clone()),
-            Kept::InMemory(frame, _) => frames::filter(frame, buckets(frame)?.iter().map(|bucket| share.contains(bucket)).collect()),
+            Kept::InMemory(frame, _) => {
+                frames::filter(frame, buckets(frame)?.iter().map(|bucket| share.contains(bucket)).collect())
+            }
             Kept::OnDisk { columns, start, starts, rows } => {
                 let height = (rows[share.end] - rows[share.start]) as usize;
                 let mut builders: Vec<_> = columns.iter().map(|(_, ty)| ColumnBuilder::new(*ty, height)).collect();
@@ -87,9 +94,14 @@ impl Piece {
                 let mut rest = &bytes[..];
                 while !rest.is_empty() {
                     let values = Cells::read(&mut rest).ok_or_else(damaged)?;
-                    values.zip((0..columns.len()).cycle()).for_each(|(value, column)| builders[column].push_converted(value));
+                    values
+                        .zip((0..columns.len()).cycle())
+                        .for_each(|(value, column)| builders[column].push_converted(value));
                 }
-                Ok(DataFrame::new(height, builders.into_iter().zip(columns).map(|(builder, (name, _))| builder.finish(name)).collect())?)
+                Ok(DataFrame::new(
+                    height,
+                    builders.into_iter().zip(columns).map(|(builder, (name, _))| builder.finish(name)).collect(),
+                )?)
             }
         }
     }

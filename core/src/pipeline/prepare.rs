@@ -70,7 +70,11 @@ impl Checked {
         for (row, value) in Values::new(&column)?.iter().enumerate() {
             if !builder.push(value) && matters(row) {
                 let found = quoted(&value.to_string());
-                self.fault(row, &staged.name, format!("column {:?} needs {}, found {found}", staged.name, ty.in_words()));
+                self.fault(
+                    row,
+                    &staged.name,
+                    format!("column {:?} needs {}, found {found}", staged.name, ty.in_words()),
+                );
             }
         }
         Ok(builder.finish(column.name()))
@@ -78,7 +82,13 @@ impl Checked {
 }
 
 impl Preparer {
-    pub(super) fn prepare(&self, batch: &Batch, plan: &Plan, read: &Read, only: Option<&HashSet<String>>) -> Result<Prepared> {
+    pub(super) fn prepare(
+        &self,
+        batch: &Batch,
+        plan: &Plan,
+        read: &Read,
+        only: Option<&HashSet<String>>,
+    ) -> Result<Prepared> {
         let (staged, shape) = (self.config.stager.stage(batch, plan)?, &self.config.shape);
         let mut checked = self.name_columns(staged.rows, plan, batch)?;
         checked.faults = staged.faults;
@@ -92,10 +102,17 @@ impl Preparer {
         let causes = self.causes(&mut checked, keys.as_ref(), staged.rejected, plan, batch)?;
         let rejects = rejects::of_batch(self, batch, plan, read, &causes, &digests);
 
-        let is_retried = |row: u32| only.is_none_or(|only| only.contains(&rejects::place(batch.sheet.as_deref(), batch.lines[row as usize])));
+        let is_retried = |row: u32| {
+            only.is_none_or(|only| only.contains(&rejects::place(batch.sheet.as_deref(), batch.lines[row as usize])))
+        };
         let is_sound = |row: &u32| !causes.contains_key(row);
         let unwanted = |at: usize| deleted[at] && shape.mode == Mode::Append;
-        let keep: Vec<_> = checked.rows.iter().enumerate().map(|(at, row)| is_sound(row) && is_retried(*row) && !unwanted(at)).collect();
+        let keep: Vec<_> = checked
+            .rows
+            .iter()
+            .enumerate()
+            .map(|(at, row)| is_sound(row) && is_retried(*row) && !unwanted(at))
+            .collect();
         let already_appended = checked.rows.iter().filter(|row| is_sound(row) && !is_retried(**row)).count();
         if (0..deleted.len()).any(unwanted) {
             note = Some("`append` keeps no deletes, so the source's are counted as filtered".into());
@@ -141,7 +158,8 @@ impl Preparer {
         if !rows.is_sorted_by(|a, b| a < b) || rows.last().is_some_and(|last| *last as usize >= batch.lines.len()) {
             return Err(Error::input("staging may drop rows, but cannot add or repeat them"));
         }
-        let planned: hashbrown::HashMap<_, _> = plan.columns.iter().map(|column| (column.name.as_str(), column)).collect();
+        let planned: hashbrown::HashMap<_, _> =
+            plan.columns.iter().map(|column| (column.name.as_str(), column)).collect();
         let (mut columns, mut taken) = (Vec::new(), HashSet::new());
         for column in frame.columns().iter().filter(|column| column.name() != ROW) {
             let (name, values) = (self.config.sink.column_name(names::trim(column.name())), Values::new(column)?);
@@ -153,8 +171,12 @@ impl Preparer {
             let planned = planned.get(column.name().as_str()).filter(|planned| planned.ty.dtype() == *column.dtype());
             let ty = planned.map_or(values.ty(), |planned| planned.ty);
             let inferred = match planned {
-                Some(planned) if !plan.transformed && planned.found.ty.is_number() && ty.is_number() => Inferred { ty, ..planned.found },
-                _ if ty.is_number() => Inferred { ty, ..values.iter().map(Inferred::of_cell).fold(Inferred::default(), Inferred::join) },
+                Some(planned) if !plan.transformed && planned.found.ty.is_number() && ty.is_number() => {
+                    Inferred { ty, ..planned.found }
+                }
+                _ if ty.is_number() => {
+                    Inferred { ty, ..values.iter().map(Inferred::of_cell).fold(Inferred::default(), Inferred::join) }
+                }
                 _ => Inferred::of_type(ty),
             };
             let declared = planned.is_some_and(|planned| plan.declared.contains(&planned.name));
@@ -189,7 +211,9 @@ impl Preparer {
             if let Some(def) = self.schema.find(&folded).map(|column| &column.def) {
                 let generated = (def.generated && !is_key).then(|| "is filled by the database".to_string());
                 if let Some(why) = def.unsupported.as_ref().map(|ty| format!("has the type {ty}")).or(generated) {
-                    return Err(Error::input(format!("the table's column {name:?} {why}, and cannot be loaded; leave it out with `select`")));
+                    return Err(Error::input(format!(
+                        "the table's column {name:?} {why}, and cannot be loaded; leave it out with `select`"
+                    )));
                 }
             }
             if let Some(ty) = self.schema.binding_type(&folded, staged).filter(|ty| *ty != staged.inferred.ty) {
@@ -205,7 +229,9 @@ impl Preparer {
     fn keys(&self, checked: &mut Checked) -> Result<Option<Column>> {
         let (shape, mut parts) = (&self.config.shape, Vec::new());
         for (name, folded) in shape.key.iter().zip(self.schema.folded_key()) {
-            let index = checked.position(folded).ok_or_else(|| Error::config(format!("there is no key column {}", checked.lacks(name))))?;
+            let index = checked
+                .position(folded)
+                .ok_or_else(|| Error::config(format!("there is no key column {}", checked.lacks(name))))?;
             let part = key::tidied(&checked.columns[index].1)?;
             let name = checked.columns[index].0.name.clone();
             if part.has_nulls() && !shape.is_optional(&shape.key[parts.len()]) {
@@ -220,7 +246,9 @@ impl Preparer {
         let (keys, longest) = (key::encode(&parts, shape)?, self.config.sink.longest_key());
         for (row, key) in keys.str()?.iter().enumerate() {
             match key.unwrap_or_default() {
-                key if key.len() > longest => checked.fault(row, first, format!("the key is longer than the sink's {longest} bytes")),
+                key if key.len() > longest => {
+                    checked.fault(row, first, format!("the key is longer than the sink's {longest} bytes"))
+                }
                 key if key.as_bytes().contains(&0) => checked.fault(row, first, "the key has a NUL character".into()),
                 _ => {}
             }
@@ -229,11 +257,15 @@ impl Preparer {
     }
 
     fn version(&self, checked: &mut Checked) -> Result<Option<Column>> {
-        let Some((name, folded)) = self.config.shape.latest_by.as_ref().zip(self.schema.folded_latest_by()) else { return Ok(None) };
+        let Some((name, folded)) = self.config.shape.latest_by.as_ref().zip(self.schema.folded_latest_by()) else {
+            return Ok(None);
+        };
         let lacks = || Error::config(format!("there is no `latest_by` column {}", checked.lacks(name)));
         let (staged, column) = checked.columns[checked.position(folded).ok_or_else(lacks)?].clone();
         if staged.inferred.ty == Type::Text && !staged.declared {
-            return Err(Error::input(format!("`latest_by` column {name:?} is text, which has no order of time; declare its type")));
+            return Err(Error::input(format!(
+                "`latest_by` column {name:?} is text, which has no order of time; declare its type"
+            )));
         }
         for (row, _) in Values::new(&column)?.iter().enumerate().filter(|(_, value)| value.is_blank()) {
             checked.fault(row, &staged.name, format!("column {:?} is empty, so the row has no version", staged.name));
@@ -242,14 +274,22 @@ impl Preparer {
     }
 
     /// The first fault of each rejected row, with its key if that could be read.
-    fn causes(&self, checked: &mut Checked, keys: Option<&Column>, rejected: DataFrame, plan: &Plan, batch: &Batch) -> Result<BTreeMap<u32, Cause>> {
+    fn causes(
+        &self,
+        checked: &mut Checked,
+        keys: Option<&Column>,
+        rejected: DataFrame,
+        plan: &Plan,
+        batch: &Batch,
+    ) -> Result<BTreeMap<u32, Cause>> {
         let mut causes = BTreeMap::new();
         if checked.faults.is_empty() {
             return Ok(causes);
         }
         let mut keyless = HashSet::new();
         let mut note_keyless = |faults: &[Fault]| {
-            let in_key = faults.iter().filter(|fault| self.config.shape.key.iter().any(|part| names::same(part, &fault.column)));
+            let in_key =
+                faults.iter().filter(|fault| self.config.shape.key.iter().any(|part| names::same(part, &fault.column)));
             keyless.extend(in_key.map(|fault| fault.row));
         };
         note_keyless(&checked.faults);
@@ -279,7 +319,11 @@ impl Preparer {
         }
         let cursors = self.cursor.as_ref().map(|column| cursors(batch, column)).transpose()?;
         let positions = cursors.map(|cursors| {
-            ColumnBuilder::collect(CURSOR, Type::Integer, rows.iter().map(|row| cursors[*row as usize].map(|cursor| cursor.position()).into()))
+            ColumnBuilder::collect(
+                CURSOR,
+                Type::Integer,
+                rows.iter().map(|row| cursors[*row as usize].map(|cursor| cursor.position()).into()),
+            )
         });
         Ok([keys.finish(KEY)].into_iter().chain(positions).collect())
     }

@@ -10,8 +10,8 @@ use super::hold::{HeldBatch, Hold};
 use super::{Config, Progress};
 use crate::stage::digest;
 use crate::{
-    Batch, ColumnBuilder, CompletedRead, Cursor, Error, Extract, ExtractKind, FileNote, Mark, Origin, Result, Survey, Target,
-    Type, Value, names,
+    Batch, ColumnBuilder, CompletedRead, Cursor, Error, Extract, ExtractKind, FileNote, Mark, Origin, Result, Survey,
+    Target, Type, Value, names,
 };
 
 /// An extract that was read to its end.
@@ -87,7 +87,9 @@ impl Reader {
         while let Some(batch) = batches.next().await {
             let batch = match batch {
                 Ok(batch) => batch,
-                Err(error) if read.origin.etag().is_some() => return Ok(Err(FileNote { file: read.origin.name, reason: error.to_string() })),
+                Err(error) if read.origin.etag().is_some() => {
+                    return Ok(Err(FileNote { file: read.origin.name, reason: error.to_string() }));
+                }
                 Err(error) => return Err(error.at(&read.origin.name)),
             };
             let reader = self.clone();
@@ -109,7 +111,8 @@ impl Reader {
         if let Some(column) = self.config.watermark.resume(&self.mark).column {
             self.filter_delta(&mut read, &mut batch, &column)?;
         }
-        let continues = |section: &mut Section| section.survey.fields == batch.fields && section.survey.sheet == batch.sheet;
+        let continues =
+            |section: &mut Section| section.survey.fields == batch.fields && section.survey.sheet == batch.sheet;
         let mut section = read.sections.pop_if(continues).unwrap_or_default();
         self.config.stager.survey(&batch, &mut section.survey);
         section.batches.push(HeldBatch::new(batch, &self.hold)?);
@@ -119,10 +122,11 @@ impl Reader {
 
     fn filter_delta(&self, read: &mut Read, batch: &mut Batch, column: &str) -> Result<()> {
         let cursors = cursors(batch, column)?;
-        read.completed.highest = cursors.iter().flatten().fold(read.completed.highest, |highest, cursor| match highest {
-            Some(highest) => Some(highest.or_later(Some(*cursor))),
-            None => Some(*cursor),
-        });
+        read.completed.highest =
+            cursors.iter().flatten().fold(read.completed.highest, |highest, cursor| match highest {
+                Some(highest) => Some(highest.or_later(Some(*cursor))),
+                None => Some(*cursor),
+            });
         let ty = read.completed.highest.map_or(Type::Empty, Cursor::ty);
         let values = cursors.iter().map(|cursor| cursor.map_or(Value::Null, Cursor::value));
         let keep = self.config.watermark.filter(&self.mark, &ColumnBuilder::collect(column, ty, values))?;

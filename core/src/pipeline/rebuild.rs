@@ -25,7 +25,9 @@ impl Run {
         let state = std::mem::take(&mut self.state);
         let others = state.pipelines.iter().filter(|name| **name != self.config.name);
         let mut losses: Vec<_> = others.map(|name| format!("the rows that pipeline {name:?} loaded")).collect();
-        if let Some(mode) = state.layout.map(|layout| layout.shape.mode).filter(|mode| *mode != Mode::Upsert && self.checkpoint.queried) {
+        if let Some(mode) =
+            state.layout.map(|layout| layout.shape.mode).filter(|mode| *mode != Mode::Upsert && self.checkpoint.queried)
+        {
             losses.push(format!("the `{mode}` rows from earlier reads of the source"));
         }
         self.state = TableState { last_load: state.last_load, ..TableState::default() };
@@ -41,7 +43,11 @@ impl Run {
         Ok((reads, self.ledger.clear()))
     }
 
-    pub(super) fn finish_rebuild(&mut self, Rebuilding { choice, mut losses }: Rebuilding, mut before: Vec<FileRow>) -> Result<()> {
+    pub(super) fn finish_rebuild(
+        &mut self,
+        Rebuilding { choice, mut losses }: Rebuilding,
+        mut before: Vec<FileRow>,
+    ) -> Result<()> {
         let loaded: HashSet<_> = self.ledger.files().map(|file| (&file.id, &file.cells_digest)).collect();
         before.sort_by(|a, b| a.path.cmp(&b.path));
         for file in &before {
@@ -55,10 +61,15 @@ impl Run {
         }
         drop(loaded);
         if !self.config.source.reads_files() {
-            losses.extend(self.report.refused.iter().map(|refused| format!("the rows of {}, which is now refused", refused.file)));
+            losses.extend(
+                self.report.refused.iter().map(|refused| format!("the rows of {}, which is now refused", refused.file)),
+            );
         }
         if choice == Losses::Refuse && !losses.is_empty() {
-            return Err(Error::new(ErrorKind::Unconfirmed, format!("a rebuild would lose:\n  {}", losses.join("\n  "))));
+            return Err(Error::new(
+                ErrorKind::Unconfirmed,
+                format!("a rebuild would lose:\n  {}", losses.join("\n  ")),
+            ));
         }
         losses.into_iter().for_each(|loss| self.note(format!("the rebuild loses {loss}")));
         Ok(())

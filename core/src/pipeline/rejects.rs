@@ -71,10 +71,12 @@ pub(super) fn of_batch(
     let mut rejects = Vec::new();
     let (mut columns, mut next_row): (Vec<_>, _) = (batch.columns.iter().map(|cells| cells.iter()).collect(), 0);
     for (&row, Cause { fault, key }) in causes {
-        let cells: Vec<_> = columns.iter_mut().map(|cells| cells.nth((row - next_row) as usize).unwrap_or(Value::Null)).collect();
+        let cells: Vec<_> =
+            columns.iter_mut().map(|cells| cells.nth((row - next_row) as usize).unwrap_or(Value::Null)).collect();
         next_row = row + 1;
         let line = batch.lines[row as usize];
-        let field = plan.columns.iter().find(|column| names::same(&column.name, &fault.column)).map(|column| column.field);
+        let field =
+            plan.columns.iter().find(|column| names::same(&column.name, &fault.column)).map(|column| column.field);
         let keyed = key.clone().filter(|_| preparer.config.shape.mode != Mode::Append);
         rejects.push(RejectRow {
             cell: cell_address(field.map_or(first_position, |field| batch.fields[field].position), line),
@@ -143,7 +145,13 @@ impl OpenRejects {
     }
 
     /// Resolves a query's rejects whose keys are among the rows that have just loaded.
-    pub(super) async fn resolve_loaded(&mut self, store: &mut Store, source: &str, loaded: &DataFrame, load_id: i64) -> Result<()> {
+    pub(super) async fn resolve_loaded(
+        &mut self,
+        store: &mut Store,
+        source: &str,
+        loaded: &DataFrame,
+        load_id: i64,
+    ) -> Result<()> {
         let Some(open) = self.by_source.get_mut(source).filter(|open| !open.is_empty()) else { return Ok(()) };
         let keys = frames::column(loaded, KEY)?.str()?.clone();
         let places = keys.iter().flatten().map(|key| digest::of_texts([key]));
@@ -162,9 +170,16 @@ async fn resolve(store: &mut Store, source: &str, places: &[String], load_id: i6
     if places.is_empty() {
         return Ok(());
     }
-    let resolved = |place: &String| RejectRow { source: source.into(), place: place.clone(), resolved_by: Some(load_id), ..RejectRow::default() };
+    let resolved = |place: &String| RejectRow {
+        source: source.into(),
+        place: place.clone(),
+        resolved_by: Some(load_id),
+        ..RejectRow::default()
+    };
     let rows = RejectRow::to_frame(&places.iter().map(resolved).collect::<Vec<_>>())?;
-    store.write(&RejectRow::table(), &[Change::Update(frames::select(&rows, ["source", "place", "resolved_by"])?)]).await
+    store
+        .write(&RejectRow::table(), &[Change::Update(frames::select(&rows, ["source", "place", "resolved_by"])?)])
+        .await
 }
 
 /// The rows of `frame` whose [`KEY`] is filled, and is not in `others`.

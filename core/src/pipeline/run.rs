@@ -72,7 +72,8 @@ impl Config {
     }
 
     fn digest_of(&self, listing: &Listing) -> String {
-        let mut files: Vec<_> = listing.extracts.iter().map(|file| [&*file.origin.name, file.origin.etag().unwrap_or_default()]).collect();
+        let mut files: Vec<_> =
+            listing.extracts.iter().map(|file| [&*file.origin.name, file.origin.etag().unwrap_or_default()]).collect();
         files.sort_unstable();
         digest::of_texts(files.into_iter().flatten().chain([self.settings().as_str()]))
     }
@@ -140,7 +141,8 @@ impl Run {
 
     async fn list(&mut self) -> Result<Listing> {
         let config = &self.config;
-        let needed = config.shape.key.iter().chain(&config.shape.latest_by).map(|name| config.stager.headers_of(name)).collect();
+        let needed =
+            config.shape.key.iter().chain(&config.shape.latest_by).map(|name| config.stager.headers_of(name)).collect();
         let resume = config.watermark.resume(&self.checkpoint.mark);
         config.source.read(&Request { resume, needed, workers: config.tuning.workers.clone() }).await
     }
@@ -164,7 +166,8 @@ impl Run {
         listing.extracts.retain(|extract| reads_all || self.ledger.needs_reading(extract));
 
         let (config, hold, mark) = (self.config.clone(), self.hold.clone(), self.checkpoint.mark.clone());
-        let (mut reads, refused) = Arc::new(Reader { target: config.target(), config, hold, mark }).read_all(listing.extracts).await?;
+        let (mut reads, refused) =
+            Arc::new(Reader { target: config.target(), config, hold, mark }).read_all(listing.extracts).await?;
         self.report.refused = refused;
         reads.retain_mut(|read| match read.origin.etag().is_some().then(|| self.ledger.recognise(read)) {
             Some(Novelty::Known(reason)) if !reads_all => {
@@ -243,7 +246,8 @@ impl Run {
         if let Some(compared) = &compared {
             self.record_snapshot(compared).await?;
         }
-        let reread_from = self.config.watermark.resume(&self.checkpoint.mark).from.filter(|_| is_last).map(Cursor::position);
+        let reread_from =
+            self.config.watermark.resume(&self.checkpoint.mark).from.filter(|_| is_last).map(Cursor::position);
         let refused = self.merge(&group, compared.clone(), reread_from).await?;
         Arc::make_mut(&mut self.schema).exists = true;
         self.record(&group, compared.is_some(), |source| refused.get(source).copied().unwrap_or(0)).await
@@ -269,14 +273,20 @@ impl Run {
             config.shape.snapshot.is_some() || (*kind == ExtractKind::Everything && config.shape.mode != Mode::Append)
         };
         let origin = group.extracts.first().map(|extract| &extract.read.origin).filter(|origin| is_whole(&origin.kind));
-        Ok(origin.map(|origin| Whole { time: origin.as_of, name: origin.name.clone(), doubt, accepted: is_accepted(&origin.name) }))
+        Ok(origin.map(|origin| Whole {
+            time: origin.as_of,
+            name: origin.name.clone(),
+            doubt,
+            accepted: is_accepted(&origin.name),
+        }))
     }
 
     /// Counts a snapshot that lost its tie with another.
     async fn outranked(&mut self, group: &Group, tie: String) -> Result<()> {
         self.note(tie);
         self.report.outcomes.ties += 1;
-        self.report.outcomes.stale += group.extracts.iter().flat_map(|extract| extract.pieces()).map(|piece| piece.height as u64).sum::<u64>();
+        self.report.outcomes.stale +=
+            group.extracts.iter().flat_map(|extract| extract.pieces()).map(|piece| piece.height as u64).sum::<u64>();
         self.count(group).await?;
         self.record(group, true, |_| 0).await
     }
@@ -287,9 +297,12 @@ impl Run {
         if !self.state.pipelines.contains(&self.config.name) {
             self.state.pipelines.push(self.config.name.clone());
         }
-        self.checkpoint.before_transform.extend(group.before_transform.iter().map(|(name, known)| (name.clone(), known.inferred)));
+        self.checkpoint
+            .before_transform
+            .extend(group.before_transform.iter().map(|(name, known)| (name.clone(), known.inferred)));
         for drift in &group.drift {
-            if !self.report.drift.iter().any(|listed| (&listed.column, listed.change) == (&drift.column, drift.change)) {
+            if !self.report.drift.iter().any(|listed| (&listed.column, listed.change) == (&drift.column, drift.change))
+            {
                 self.report.drift.push(drift.clone());
             }
         }
@@ -302,7 +315,10 @@ impl Run {
                 if self.report.refused.is_empty() {
                     self.checkpoint.mark = self.config.watermark.advance(&self.checkpoint.mark, completed);
                 }
-            } else if !origin.is_dated() && shape.mode != Mode::Append && (shape.latest_by.is_none() || shape.snapshot == Some(Snapshot::File)) {
+            } else if !origin.is_dated()
+                && shape.mode != Mode::Append
+                && (shape.latest_by.is_none() || shape.snapshot == Some(Snapshot::File))
+            {
                 self.note("versions came from the files' modified times; `latest_by` or `as_of` makes them independent of when a file was saved".into());
             }
         }
@@ -347,12 +363,17 @@ impl Run {
         let before: Checkpoint = self.store.state(&checkpoint_name(&self.config.name))?;
         let from = |checkpoint: &Checkpoint| self.config.watermark.resume(&checkpoint.mark).from;
         // Another pipeline's cursor values mean nothing to this one.
-        let Some(now) = from(&self.checkpoint).filter(|now| Some(*now) != from(&before) && self.state.pipelines.len() == 1) else {
+        let Some(now) =
+            from(&self.checkpoint).filter(|now| Some(*now) != from(&before) && self.state.pipelines.len() == 1)
+        else {
             return Ok(());
         };
         let passed = move |rows: DataFrame| {
             let cursors = frames::column(&rows, CURSOR)?.i64()?.clone();
-            frames::filter(&rows, cursors.iter().map(|cursor| cursor.is_some_and(|cursor| cursor < now.position())).collect())
+            frames::filter(
+                &rows,
+                cursors.iter().map(|cursor| cursor.is_some_and(|cursor| cursor < now.position())).collect(),
+            )
         };
         let table = self.schema.by_key(Part::Appended);
         let passed = self.store.scan_where(&table, &table.names(), passed).await?;
@@ -363,7 +384,10 @@ impl Run {
         self.report.refused.sort_by(|a, b| a.file.cmp(&b.file));
         self.report.skipped.sort_by(|a, b| a.file.cmp(&b.file));
         if self.report.total() != self.report.rows_read {
-            return Err(Error::internal(format!("{} rows were read, but the outcomes are {}", self.report.rows_read, self.report.outcomes)));
+            return Err(Error::internal(format!(
+                "{} rows were read, but the outcomes are {}",
+                self.report.rows_read, self.report.outcomes
+            )));
         }
         if intent.commit {
             if self.config.shape.mode == Mode::Append {

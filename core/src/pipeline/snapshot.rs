@@ -60,7 +60,8 @@ impl Run {
         // A file that is read again may have been renamed since, and is no rival to itself.
         let is_again = group.extracts.iter().all(|extract| extract.read.again);
         if let Some(rival) = rival.filter(|rival| rival.file != whole.name && !is_again) {
-            let tie = format!("{} and {} are snapshots of the same time, so the later name wins", whole.name, rival.file);
+            let tie =
+                format!("{} and {} are snapshots of the same time, so the later name wins", whole.name, rival.file);
             if rival.file > whole.name {
                 return Ok(Verdict::Stale(tie));
             }
@@ -89,7 +90,9 @@ impl Run {
         let is_empty = group.extracts.iter().all(|extract| extract.read.rows == extract.read.filtered);
         let way_out = "if that is right, name it in `accept`";
         if !whole.accepted && is_empty && live_count > 0 {
-            return Ok(Verdict::Refuse(format!("the snapshot has no rows, which would delete all {live_count} keys; {way_out}")));
+            return Ok(Verdict::Refuse(format!(
+                "the snapshot has no rows, which would delete all {live_count} keys; {way_out}"
+            )));
         }
         if !whole.accepted && knows_live && lacking > allowed {
             return Ok(Verdict::Refuse(format!(
@@ -126,7 +129,8 @@ impl Run {
             self.record_unobserved(piece.get(&Share::ALL, &self.hold)?, *time).await?;
         }
         self.state.last_snapshot = self.state.last_snapshot.max(Some(*time));
-        let row = SnapshotRow { as_of: *time, file: name.clone(), trusted: snapshots.trusted, load_id: self.report.load_id };
+        let row =
+            SnapshotRow { as_of: *time, file: name.clone(), trusted: snapshots.trusted, load_id: self.report.load_id };
         self.store.put(&[row]).await
     }
 
@@ -142,11 +146,13 @@ fn diff(group: &Group, live: &[Piece], hold: &Arc<Hold>, room: usize) -> Result<
     let (mut absent, mut unobserved) = (Vec::new(), Vec::new());
     for share in Share::split(staged().chain(live), room) {
         let keys = |pieces: &mut dyn Iterator<Item = &Piece>| {
-            let frames = pieces.map(|piece| frames::select(&piece.get(&share, hold)?, [KEY])).collect::<Result<Vec<_>>>()?;
+            let frames =
+                pieces.map(|piece| frames::select(&piece.get(&share, hold)?, [KEY])).collect::<Result<Vec<_>>>()?;
             frames::stack(&frames, &[(KEY.into(), DataType::String)])
         };
         let loaded = keys(&mut staged())?;
-        let rejected = distinct(&without_keys(&keys(&mut group.extracts.iter().flat_map(|extract| &extract.rejects))?, &loaded)?)?;
+        let rejected =
+            distinct(&without_keys(&keys(&mut group.extracts.iter().flat_map(|extract| &extract.rejects))?, &loaded)?)?;
         let live = live.iter().map(|piece| piece.get(&share, hold)).collect::<Result<Vec<_>>>()?;
         if let Some(first) = live.first() {
             let live = frames::stack(&live, &frames::layout(first))?;

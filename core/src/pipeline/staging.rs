@@ -67,7 +67,9 @@ impl Run {
         let before_transform = self.checkpoint.before_transform.iter();
         let target = Target {
             columns: self.schema.all_known(),
-            before_transform: before_transform.map(|(name, inferred)| (name.clone(), Known { inferred: *inferred, binding: false })).collect(),
+            before_transform: before_transform
+                .map(|(name, inferred)| (name.clone(), Known { inferred: *inferred, binding: false }))
+                .collect(),
             ..self.config.target()
         };
         // Settings can change a row's digest, so a file that is read again appends only what it had rejected.
@@ -88,7 +90,8 @@ impl Run {
 }
 
 fn plan(config: &Config, read: &Read, target: &Target) -> Result<Vec<Plan>> {
-    let plan = |section: &Section| config.stager.plan(&section.survey, target).map_err(|error| on_sheet(error, section));
+    let plan =
+        |section: &Section| config.stager.plan(&section.survey, target).map_err(|error| on_sheet(error, section));
     read.sections.iter().map(plan).collect()
 }
 
@@ -129,7 +132,8 @@ fn stage_all(
     };
     let staged: Vec<_> = reads.into_par_iter().zip(retried).with_max_len(1).map(stage).collect();
 
-    let (mut schema, mut extracts, mut drift, mut refused) = ((*preparer.schema).clone(), Vec::new(), Vec::new(), Vec::new());
+    let (mut schema, mut extracts, mut drift, mut refused) =
+        ((*preparer.schema).clone(), Vec::new(), Vec::new(), Vec::new());
     for extract in staged {
         match extract {
             Err((_, error)) if error.kind() == ErrorKind::Storage => return Err(error),
@@ -137,11 +141,15 @@ fn stage_all(
             Ok(extract) => {
                 let (file, before) = (&extract.read.origin.name, refuses_drift.then(|| schema.clone()));
                 let changes = extract.sheets.iter().flat_map(|sheet| schema.absorb(&sheet.columns));
-                let changes: Vec<_> = changes.map(|(column, change)| Drift { file: file.clone(), column, change }).collect();
+                let changes: Vec<_> =
+                    changes.map(|(column, change)| Drift { file: file.clone(), column, change }).collect();
                 if let Some(before) = before.filter(|_| !changes.is_empty()) {
                     schema = before;
                     let changes: Vec<_> = changes.iter().map(Drift::to_string).collect();
-                    refused.push((file.clone(), Error::input(format!("{}, and `on_drift` is \"refuse\"", changes.join("; ")))));
+                    refused.push((
+                        file.clone(),
+                        Error::input(format!("{}, and `on_drift` is \"refuse\"", changes.join("; "))),
+                    ));
                     continue;
                 }
                 drift.extend(changes);
@@ -153,7 +161,12 @@ fn stage_all(
     Ok((Group { extracts, schema: Arc::new(schema), drift, before_transform }, refused))
 }
 
-fn stage_extract(preparer: &Preparer, mut read: Read, plans: &[Plan], only: Option<HashSet<String>>) -> Result<StagedExtract> {
+fn stage_extract(
+    preparer: &Preparer,
+    mut read: Read,
+    plans: &[Plan],
+    only: Option<HashSet<String>>,
+) -> Result<StagedExtract> {
     let sections = std::mem::take(&mut read.sections);
     if sections.is_empty() {
         return Err(Error::input("it has no header and no rows"));

@@ -38,40 +38,52 @@ impl Step {
 
     pub(super) fn apply(&self, frame: DataFrame, faults: &mut Vec<Fault>) -> Result<DataFrame> {
         let values = |name| Values::new(frames::column(&frame, name)?);
-        let mut build = |name: &str, ty, blamed: &str, value: &mut dyn FnMut(usize, &mut ColumnBuilder) -> Result<bool, String>| {
-            let mut builder = ColumnBuilder::new(ty, frame.height());
-            for row in 0..frame.height() {
-                let reason = match value(row, &mut builder) {
-                    Ok(true) => continue,
-                    Ok(false) => "is outside the years 1 to 9999".into(),
-                    Err(reason) => {
-                        builder.push_converted(Value::Null);
-                        reason
-                    }
-                };
-                faults.push(Fault { row: row as u32, column: blamed.into(), reason: format!("column {blamed:?} {reason}") });
-            }
-            builder.finish(name)
-        };
+        let mut build =
+            |name: &str, ty, blamed: &str, value: &mut dyn FnMut(usize, &mut ColumnBuilder) -> Result<bool, String>| {
+                let mut builder = ColumnBuilder::new(ty, frame.height());
+                for row in 0..frame.height() {
+                    let reason = match value(row, &mut builder) {
+                        Ok(true) => continue,
+                        Ok(false) => "is outside the years 1 to 9999".into(),
+                        Err(reason) => {
+                            builder.push_converted(Value::Null);
+                            reason
+                        }
+                    };
+                    faults.push(Fault {
+                        row: row as u32,
+                        column: blamed.into(),
+                        reason: format!("column {blamed:?} {reason}"),
+                    });
+                }
+                builder.finish(name)
+            };
         let (replaced, made) = match self {
             Step::Join { date, time, into } => {
                 let (dates, times) = (values(date)?, values(time)?);
-                let joined = build(into, Type::Timestamp, date, &mut |row, out| match (dates.get(row), times.get(row)) {
-                    (Value::Date(days), Value::Time(micros)) => Ok(out.push(Value::Timestamp(i64::from(days) * DAY + micros))),
-                    (Value::Null, Value::Null) => Ok(out.push(Value::Null)),
-                    _ => Err(format!("and column {time:?} must both be filled, or both be empty")),
-                });
+                let joined =
+                    build(into, Type::Timestamp, date, &mut |row, out| match (dates.get(row), times.get(row)) {
+                        (Value::Date(days), Value::Time(micros)) => {
+                            Ok(out.push(Value::Timestamp(i64::from(days) * DAY + micros)))
+                        }
+                        (Value::Null, Value::Null) => Ok(out.push(Value::Null)),
+                        _ => Err(format!("and column {time:?} must both be filled, or both be empty")),
+                    });
                 (vec![date, time], vec![joined])
             }
             Step::ToUtc { column, zone } => {
                 let times = values(column)?;
-                let utc = build(column, Type::TimestampUtc, column, &mut |row, out| Ok(out.push(to_utc(times.get(row), Some(*zone))?)));
+                let utc = build(column, Type::TimestampUtc, column, &mut |row, out| {
+                    Ok(out.push(to_utc(times.get(row), Some(*zone))?))
+                });
                 (vec![column], vec![utc])
             }
             Step::Split { column, into: [date, time], zone } => {
                 let times = values(column)?;
                 let mut part = |name, ty, part: fn(i64) -> Value<'static>| {
-                    build(name, ty, column, &mut |row, out| Ok(out.push(wall_clock(times.get(row), *zone).map_or(Value::Null, part))))
+                    build(name, ty, column, &mut |row, out| {
+                        Ok(out.push(wall_clock(times.get(row), *zone).map_or(Value::Null, part)))
+                    })
                 };
                 let dates = part(date, Type::Date, |micros| Value::Date(micros.div_euclid(DAY) as i32));
                 (vec![column], vec![dates, part(time, Type::Time, |micros| Value::Time(micros.rem_euclid(DAY)))])
@@ -109,16 +121,18 @@ fn to_utc(time: Value<'_>, zone: Option<Tz>) -> Result<Value<'_>, String> {
     let (Value::Timestamp(micros), Some(zone)) = (time, zone) else { return Ok(time) };
     match DateTime::from_timestamp_micros(micros).map(|local| zone.from_local_datetime(&local.naive_utc())) {
         Some(LocalResult::Single(instant)) => Ok(Value::TimestampUtc(instant.timestamp_micros())),
-        Some(LocalResult::Ambiguous(..)) => Err(format!("has \"{time}\", which came twice in {zone} as the clocks went back")),
+        Some(LocalResult::Ambiguous(..)) => {
+            Err(format!("has \"{time}\", which came twice in {zone} as the clocks went back"))
+        }
         _ => Err(format!("has \"{time}\", which never came in {zone} as the clocks went forward")),
     }
 }
 
 fn wall_clock(time: Value<'_>, zone: Option<Tz>) -> Option<i64> {
     match (time, zone) {
-        (Value::TimestampUtc(micros), Some(zone)) => {
-            Some(DateTime::from_timestamp_micros(micros)?.with_timezone(&zone).naive_local().and_utc().timestamp_micros())
-        }
+        (Value::TimestampUtc(micros), Some(zone)) => Some(
+            DateTime::from_timestamp_micros(micros)?.with_timezone(&zone).naive_local().and_utc().timestamp_micros(),
+        ),
         (Value::Timestamp(micros) | Value::TimestampUtc(micros), _) => Some(micros),
         _ => None,
     }

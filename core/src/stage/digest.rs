@@ -26,8 +26,15 @@ pub(crate) fn of_rows(batch: &Batch, plan: &Plan, respelling: Respelling) -> Vec
         let respelt = field.ty.is_none() && !column.is_key && (respelling == Respelling::ByCell || !column.verbatim);
         let read = |text: &str| {
             let text = trim(text);
-            let number = Written::parse(text).filter(|written| !written.code_like).and_then(|_| column.reading.number(text)?.value());
-            let truth = || ["false", "true"].iter().position(|word| text.eq_ignore_ascii_case(word)).map(|at| Value::Boolean(at == 1));
+            let number = Written::parse(text)
+                .filter(|written| !written.code_like)
+                .and_then(|_| column.reading.number(text)?.value());
+            let truth = || {
+                ["false", "true"]
+                    .iter()
+                    .position(|word| text.eq_ignore_ascii_case(word))
+                    .map(|at| Value::Boolean(at == 1))
+            };
             number.or_else(|| column.reading.time(text)).or_else(truth)
         };
         for (digest, value) in digests.iter_mut().zip(batch.columns[column.field].iter()) {
@@ -69,7 +76,11 @@ pub(crate) fn of_values(sequence: u128, batch: &Batch, plan: &Plan) -> u128 {
 pub(crate) fn of_cells(sequence: u128, batch: &Batch) -> u128 {
     let headers = batch.fields.iter().map(|field| field.name.as_bytes());
     let cells = batch.columns.iter().flat_map(|cells| cells.parts());
-    headers.chain(cells).chain(batch.malformed.iter().map(|row| row.text.as_bytes())).map(xxh3_128).fold(sequence, chain)
+    headers
+        .chain(cells)
+        .chain(batch.malformed.iter().map(|row| row.text.as_bytes()))
+        .map(xxh3_128)
+        .fold(sequence, chain)
 }
 
 /// A digest of some texts, as text.

@@ -49,7 +49,8 @@ mod tests {
     #[test]
     fn every_column_gets_its_own_name() {
         let written = [" Qty\u{a0}", "qty", "qty_2", "", "_as_of", "_landfall_key"];
-        let fields: Vec<_> = (0..).zip(written).map(|(position, name)| Field { name: name.into(), ty: None, position }).collect();
+        let fields: Vec<_> =
+            (0..).zip(written).map(|(position, name)| Field { name: name.into(), ty: None, position }).collect();
         let names: Vec<_> = name_headers(&fields).into_iter().map(|header| header.name).collect();
         assert_eq!(names, ["Qty", "qty_3", "qty_2", "column_4", "_as_of_2", "landfall_key"]);
     }

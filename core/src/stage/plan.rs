@@ -66,7 +66,9 @@ impl<'a, T: Copy> Choice<'a, T> {
     }
 
     fn doubt(&self, field: &Field, what: &str, setting: &str) -> Option<String> {
-        let cell = |example: &Example| format!("{} in cell {}", quoted(&example.text), cell_address(field.position, example.line));
+        let cell = |example: &Example| {
+            format!("{} in cell {}", quoted(&example.text), cell_address(field.position, example.line))
+        };
         match self {
             Choice::Settled(_) => None,
             Choice::Open(example) => Some(format!("{} does not show {what}; set {setting}", cell(example))),
@@ -85,7 +87,8 @@ struct Findings<'a> {
 
 impl Findings<'_> {
     fn families(&self) -> [Family; 6] {
-        let number = if self.mark.settled() == Some(DecimalMark::Comma) { Family::CommaNumber } else { Family::PointNumber };
+        let number =
+            if self.mark.settled() == Some(DecimalMark::Comma) { Family::CommaNumber } else { Family::PointNumber };
         [Family::Binary, Family::Boolean, Family::Clock, number, Family::Zoned, Family::Local]
     }
 
@@ -107,14 +110,21 @@ impl Findings<'_> {
             return Inferred::of_type(Type::Date);
         }
         let mut families = self.families().into_iter();
-        families.find(|family| survey.is_all(*family)).map_or(Inferred::of_type(Type::Text), |family| survey.tally(family).inferred)
+        families
+            .find(|family| survey.is_all(*family))
+            .map_or(Inferred::of_type(Type::Text), |family| survey.tally(family).inferred)
     }
 
     /// For a column that must not become text: the type of the values that go with `known`, or else of most values.
     fn of_most(&self, known: Type, accepts: impl Fn(Type) -> bool) -> Inferred {
         let tallies = self.families().map(|family| self.survey.tally(family));
-        let goes_with = |ty: Type| (ty.is_number() && known.is_number()) || Inferred::of_type(known).join(Inferred::of_type(ty)).ty != Type::Text;
-        let fitting = tallies.into_iter().filter(|tally| tally.count > 0 && accepts(tally.inferred.ty) && goes_with(tally.inferred.ty));
+        let goes_with = |ty: Type| {
+            (ty.is_number() && known.is_number())
+                || Inferred::of_type(known).join(Inferred::of_type(ty)).ty != Type::Text
+        };
+        let fitting = tallies
+            .into_iter()
+            .filter(|tally| tally.count > 0 && accepts(tally.inferred.ty) && goes_with(tally.inferred.ty));
         fitting.max_by_key(|tally| tally.count).map(|tally| tally.inferred).unwrap_or_default()
     }
 }
@@ -133,12 +143,16 @@ impl Plan {
         let shown = |families: [&[Family]; 2], evidence: fn(&ColumnSurvey) -> &Evidence| {
             [0, 1].map(|option| {
                 let shows = |column: &ColumnSurvey| {
-                    evidence(column).only[option].is_some() && families[option].iter().any(|family| column.is_all(*family))
+                    evidence(column).only[option].is_some()
+                        && families[option].iter().any(|family| column.is_all(*family))
                 };
                 // A key or a declared text, such as the section number 1.10, says nothing of how numbers are written.
                 let is_text = |field: &Field| {
                     let rule = staging.rule_for(&field.name);
-                    rule.ty.map_or_else(|| target.is_key(rule.rename.as_ref().unwrap_or(&field.name)), |ty| ty == Type::Text)
+                    rule.ty.map_or_else(
+                        || target.is_key(rule.rename.as_ref().unwrap_or(&field.name)),
+                        |ty| ty == Type::Text,
+                    )
                 };
                 survey.columns.iter().zip(&survey.fields).any(|(column, field)| shows(column) && !is_text(field))
             })
@@ -172,20 +186,33 @@ impl Planner<'_> {
         let joined = self.joined_as([&header.name, &name]);
         let outputs = || [&header.name, &name].into_iter().chain(rule.split.iter().flatten());
         let needed = joined.is_some()
-            || outputs().any(|name| self.target.is_key(name) || self.target.is_version(name) || self.target.is_marker(name));
-        let selected = self.staging.select.as_ref().map(|select| outputs().any(|name| select.iter().any(|chosen| same(chosen, name))));
+            || outputs()
+                .any(|name| self.target.is_key(name) || self.target.is_version(name) || self.target.is_marker(name));
+        let selected = self
+            .staging
+            .select
+            .as_ref()
+            .map(|select| outputs().any(|name| select.iter().any(|chosen| same(chosen, name))));
         let is_padding = names::trim(&field.name).is_empty() && survey.filled == 0 && !survey.has_errors;
         if !needed && (selected == Some(false) || is_padding) {
             return Ok(());
         }
         if header.repeated && (needed || selected.is_some() || rule != ColumnRule::default()) {
-            return Err(Error::input(format!("several columns have the header {:?}, which the pipeline names", header.name)));
+            return Err(Error::input(format!(
+                "several columns have the header {:?}, which the pipeline names",
+                header.name
+            )));
         }
         let findings = Findings {
             field,
             survey,
             mark: Choice::new(self.staging.mark, &survey.marks, self.marks, [DecimalMark::Point, DecimalMark::Comma]),
-            order: Choice::new(self.staging.order, &survey.orders, self.orders, [DateOrder::DayFirst, DateOrder::MonthFirst]),
+            order: Choice::new(
+                self.staging.order,
+                &survey.orders,
+                self.orders,
+                [DateOrder::DayFirst, DateOrder::MonthFirst],
+            ),
         };
         rule.ty = joined.or(rule.ty);
         let (ty, found) = self.choose_type(&name, &rule, &findings);
@@ -220,7 +247,9 @@ impl Planner<'_> {
         let fixed = |ty| (ty, Inferred::of_type(ty));
         let given = findings.field.ty.filter(|ty| !matches!(ty, Type::Text | Type::Empty));
         let converted = rule.zone.is_some() || rule.split.is_some() || rule.format.is_some();
-        if rule.ty == Some(Type::Timestamp) || (converted && rule.ty.is_none_or(|ty| matches!(ty, Type::Text | Type::TimestampUtc))) {
+        if rule.ty == Some(Type::Timestamp)
+            || (converted && rule.ty.is_none_or(|ty| matches!(ty, Type::Text | Type::TimestampUtc)))
+        {
             // The values say whether a timestamp has a zone, unless the table already has.
             let stored = Some(known.inferred.ty).filter(|ty| ty.has_date() && !converted).unwrap_or_default();
             let shown = given.unwrap_or_else(|| findings.of_most(stored, |ty| ty.has_date() || ty == Type::Time).ty);
@@ -245,7 +274,9 @@ impl Planner<'_> {
             return fixed(Type::Text);
         }
         let found = match given {
-            Some(ty @ (Type::Integer | Type::Float)) => Inferred { ty, ..findings.survey.tally(Family::PointNumber).inferred },
+            Some(ty @ (Type::Integer | Type::Float)) => {
+                Inferred { ty, ..findings.survey.tally(Family::PointNumber).inferred }
+            }
             Some(ty) => Inferred::of_type(ty),
             None if self.target.is_version(name) => findings.of_most(known.inferred.ty, |ty| ty != Type::Boolean),
             None if findings.field.ty == Some(Type::Text) => Inferred::of_type(Type::Text),
@@ -260,7 +291,8 @@ impl Planner<'_> {
     fn widened(&mut self, name: &str, known: Known, found: Inferred, findings: &Findings<'_>) -> (Type, Inferred) {
         let ty = known.inferred.join(found).ty;
         let doubt = findings.doubt(found.ty);
-        let might_be_code = found.ty == Type::Boolean && findings.field.ty.is_none() && !findings.survey.is_surely_boolean();
+        let might_be_code =
+            found.ty == Type::Boolean && findings.field.ty.is_none() && !findings.survey.is_surely_boolean();
         if doubt.is_none() && !might_be_code {
             return (ty, found);
         }
@@ -274,10 +306,16 @@ impl Planner<'_> {
 
     fn finish(mut self, headers: &[Header]) -> Result<Plan> {
         let has = |plan: &Plan, name: &str| {
-            plan.columns.iter().find(|column| same(&column.name, name) || same(&headers[column.field].name, name)).map(|column| column.name.clone())
+            plan.columns
+                .iter()
+                .find(|column| same(&column.name, name) || same(&headers[column.field].name, name))
+                .map(|column| column.name.clone())
         };
         let lacks = |name: &str| {
-            format!("there is no column {name:?}{}", names::suggestion(name, headers.iter().map(|header| header.name.as_str())))
+            format!(
+                "there is no column {name:?}{}",
+                names::suggestion(name, headers.iter().map(|header| header.name.as_str()))
+            )
         };
         let mut taken = HashSet::new();
         if let Some(twice) = self.plan.columns.iter().find(|column| !taken.insert(fold(&column.name))) {
@@ -285,7 +323,10 @@ impl Planner<'_> {
         }
         for (known, rule) in &self.staging.rules {
             let name = rule.rename.as_ref().unwrap_or(known);
-            let parts = rule.join.as_ref().map(|parts| parts.each_ref().map(|part| has(&self.plan, part).ok_or_else(|| lacks(part))));
+            let parts = rule
+                .join
+                .as_ref()
+                .map(|parts| parts.each_ref().map(|part| has(&self.plan, part).ok_or_else(|| lacks(part))));
             let missing = match parts {
                 Some([Ok(date), Ok(time)]) => {
                     let from_parts = Step::Join { date, time, into: name.clone() };
@@ -293,8 +334,12 @@ impl Planner<'_> {
                     self.plan.required.extend(rule.required.then(|| name.clone()));
                     continue;
                 }
-                Some([Err(missing), Ok(_)] | [Ok(_), Err(missing)]) => return Err(Error::input(missing).at(format!("to join {name:?}"))),
-                _ if has(&self.plan, name).is_some() || headers.iter().any(|header| same(&header.name, known)) => continue,
+                Some([Err(missing), Ok(_)] | [Ok(_), Err(missing)]) => {
+                    return Err(Error::input(missing).at(format!("to join {name:?}")));
+                }
+                _ if has(&self.plan, name).is_some() || headers.iter().any(|header| same(&header.name, known)) => {
+                    continue;
+                }
                 _ => lacks(known),
             };
             if rule.required {
@@ -304,13 +349,19 @@ impl Planner<'_> {
         }
         let selected = self.staging.select.iter().flatten();
         let made = |name: &str| self.plan.steps.iter().flat_map(Step::outputs).any(|made| same(made, name));
-        let unselected: Vec<_> = selected.filter(|name| has(&self.plan, name).is_none() && !made(name)).map(|name| lacks(name)).collect();
-        self.plan.notes.extend(unselected.into_iter().map(|missing| format!("`select` names a missing column: {missing}")));
+        let unselected: Vec<_> =
+            selected.filter(|name| has(&self.plan, name).is_none() && !made(name)).map(|name| lacks(name)).collect();
+        self.plan
+            .notes
+            .extend(unselected.into_iter().map(|missing| format!("`select` names a missing column: {missing}")));
 
         let target = self.target;
         self.plan.marker = target.deleted_when.clone();
         let identifying = target.key.iter().chain(&target.latest_by).chain(&target.deleted_when);
-        self.plan.identifying = identifying.flat_map(|name| super::Stager::headers_of(self.staging, name)).map(|name| fold(&name)).collect();
+        self.plan.identifying = identifying
+            .flat_map(|name| super::Stager::headers_of(self.staging, name))
+            .map(|name| fold(&name))
+            .collect();
         Ok(self.plan)
     }
 }

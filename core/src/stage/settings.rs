@@ -228,7 +228,10 @@ impl Staging {
 
     /// False for a header that is renamed, whose name another column may then take.
     fn keeps_name(&self, name: &str) -> bool {
-        !self.rules.iter().any(|(known, rule)| same(known, name) && rule.rename.as_ref().is_some_and(|new| !same(new, name)))
+        !self
+            .rules
+            .iter()
+            .any(|(known, rule)| same(known, name) && rule.rename.as_ref().is_some_and(|new| !same(new, name)))
     }
 
     pub(super) fn is_null(&self, text: &str) -> bool {
@@ -242,13 +245,16 @@ impl Stager for Staging {
     }
 
     fn check(&self) -> Result<()> {
-        self.rules.iter().try_for_each(|(name, rule)| rule.check().map_err(|error| error.at(format!("column {name:?}"))))
+        self.rules
+            .iter()
+            .try_for_each(|(name, rule)| rule.check().map_err(|error| error.at(format!("column {name:?}"))))
     }
 
     fn headers_of(&self, column: &str) -> Vec<String> {
         let mut headers = vec![column.to_string()];
         for (name, rule) in &self.rules {
-            if same(name, column) || rule.rename.iter().chain(rule.split.iter().flatten()).any(|new| same(new, column)) {
+            if same(name, column) || rule.rename.iter().chain(rule.split.iter().flatten()).any(|new| same(new, column))
+            {
                 headers.extend([name].into_iter().chain(rule.join.iter().flatten()).cloned());
             }
         }

@@ -27,7 +27,8 @@ pub(super) fn stage(staging: &Staging, batch: &Batch, plan: &Plan) -> Result<Sta
     let frame = frames::with(frame, [frames::numbered(ROW, 0..height as u32)])?;
     let mut faulty = vec![false; height];
     faults.iter().for_each(|fault| faulty[fault.row as usize] = true);
-    let (rows, rejected) = (frames::filter_by(&frame, |row| !faulty[row])?, frames::filter_by(&frame, |row| faulty[row])?);
+    let (rows, rejected) =
+        (frames::filter_by(&frame, |row| !faulty[row])?, frames::filter_by(&frame, |row| faulty[row])?);
     Ok(match &staging.transform {
         None => Staged { rows, rejected, faults },
         Some(transform) => {
@@ -46,7 +47,11 @@ fn type_column(staging: &Staging, batch: &Batch, plan: &ColumnPlan, faults: &mut
             value => value,
         };
         let lost_digits = plan.is_key && plan.reading.number_cells && has_lost_digits(value);
-        match plan.reading.convert(shown(value, plan), plan.ty).and_then(|value| if lost_digits { Err(Misfit) } else { Ok(value) }) {
+        match plan
+            .reading
+            .convert(shown(value, plan), plan.ty)
+            .and_then(|value| if lost_digits { Err(Misfit) } else { Ok(value) })
+        {
             Ok(value) => builder.push_converted(value),
             Err(Misfit) => {
                 builder.push_converted(Value::Null);
@@ -60,7 +65,9 @@ fn type_column(staging: &Staging, batch: &Batch, plan: &ColumnPlan, faults: &mut
 /// A workbook keeps a date as midnight of that day. As text it is the date alone.
 fn shown<'a>(value: Value<'a>, plan: &ColumnPlan) -> Value<'a> {
     match value {
-        Value::Timestamp(_) if plan.ty == Type::Text && plan.reading.number_cells => value.convert(Type::Date).unwrap_or(value),
+        Value::Timestamp(_) if plan.ty == Type::Text && plan.reading.number_cells => {
+            value.convert(Type::Date).unwrap_or(value)
+        }
         _ => value,
     }
 }
@@ -70,7 +77,9 @@ fn has_lost_digits(value: Value<'_>) -> bool {
     match value {
         Value::Float(number) => number.abs() >= 1e15,
         Value::Text(text) => match text.as_bytes() {
-            [b'1'..=b'9', b'.' | b',', digits @ .., b'E', b'+', b'1'..=b'9', b'0'..=b'9'] => digits.iter().all(u8::is_ascii_digit),
+            [b'1'..=b'9', b'.' | b',', digits @ .., b'E', b'+', b'1'..=b'9', b'0'..=b'9'] => {
+                digits.iter().all(u8::is_ascii_digit)
+            }
             _ => false,
         },
         _ => false,
@@ -89,8 +98,12 @@ fn misfit(value: Value<'_>, plan: &ColumnPlan, lost_digits: bool) -> String {
         _ if lost_digits => format!(
             "key column {name:?} has the number {found}, whose last digits may be lost, as Excel keeps only 15; format the column as text"
         ),
-        Value::Error(_) => format!("column {name:?} has the error {found}; mend the cell, or list the error in `null_values`"),
-        _ if is_time && plan.ty == Type::TimestampUtc => format!("column {name:?} needs {needed}, found {found}; set the column's `zone`"),
+        Value::Error(_) => {
+            format!("column {name:?} has the error {found}; mend the cell, or list the error in `null_values`")
+        }
+        _ if is_time && plan.ty == Type::TimestampUtc => {
+            format!("column {name:?} needs {needed}, found {found}; set the column's `zone`")
+        }
         _ => format!("column {name:?} needs {needed}, found {found}"),
     }
 }
@@ -100,7 +113,11 @@ fn check_required(frame: &DataFrame, plan: &Plan, faults: &mut Vec<Fault>) -> Re
         let values = Values::new(column)?;
         let name = column.name().to_string();
         let blank = (0..).zip(values.iter()).filter(|(_, value)| value.is_blank());
-        faults.extend(blank.map(|(row, _)| Fault { row, column: name.clone(), reason: format!("column {name:?} is required, but is empty") }));
+        faults.extend(blank.map(|(row, _)| Fault {
+            row,
+            column: name.clone(),
+            reason: format!("column {name:?} is required, but is empty"),
+        }));
     }
     Ok(())
 }

@@ -71,7 +71,9 @@ impl Shape {
             ("`key`", alike(&self.key, &stored.key), |shape| serde_json::json!(shape.key)),
             ("`optional_key`", same_optional, |shape| serde_json::json!(shape.optional_key)),
             ("`key_case`", self.key_case == stored.key_case, |shape| serde_json::json!(shape.key_case)),
-            ("`latest_by`", alike(self.latest_by.as_slice(), stored.latest_by.as_slice()), |shape| serde_json::json!(shape.latest_by)),
+            ("`latest_by`", alike(self.latest_by.as_slice(), stored.latest_by.as_slice()), |shape| {
+                serde_json::json!(shape.latest_by)
+            }),
             ("`snapshot`", self.snapshot == stored.snapshot, |shape| serde_json::json!(shape.snapshot)),
         ];
         match settings.into_iter().find(|(_, unchanged, _)| !unchanged) {

@@ -31,7 +31,9 @@ impl Store {
         let mut store = Self { transaction, exists: HashMap::new(), state: Vec::new(), workers: workers.clone() };
         // The format comes first, and alone: a newer one may have other columns.
         let formats = store.scan(&StateRow::table(), &["format".into()]).await?;
-        if let Some(format) = frames::column(&formats, "format")?.i64()?.iter().flatten().find(|format| *format > FORMAT) {
+        if let Some(format) =
+            frames::column(&formats, "format")?.i64()?.iter().flatten().find(|format| *format > FORMAT)
+        {
             return Err(Error::config(format!(
                 "the table is stored in format {format}, and this version of Landfall reads up to format {FORMAT}; upgrade it"
             )));
@@ -42,14 +44,20 @@ impl Store {
 
     pub(crate) fn state<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
         let Some(row) = self.state.iter().find(|row| row.name == name) else { return Ok(T::default()) };
-        serde_json::from_str(&row.value).map_err(|cause| Error::storage(format!("the stored state {name:?} is damaged")).caused_by(cause))
+        serde_json::from_str(&row.value)
+            .map_err(|cause| Error::storage(format!("the stored state {name:?} is damaged")).caused_by(cause))
     }
 
-    pub(crate) async fn set_state<T: Serialize + DeserializeOwned + Default + PartialEq>(&mut self, name: &str, value: &T) -> Result<()> {
+    pub(crate) async fn set_state<T: Serialize + DeserializeOwned + Default + PartialEq>(
+        &mut self,
+        name: &str,
+        value: &T,
+    ) -> Result<()> {
         if self.state::<T>(name)? == *value {
             return Ok(());
         }
-        let value = serde_json::to_string(value).map_err(|cause| Error::internal("cannot encode the state").caused_by(cause))?;
+        let value = serde_json::to_string(value)
+            .map_err(|cause| Error::internal("cannot encode the state").caused_by(cause))?;
         self.put(&[StateRow { name: name.into(), format: FORMAT, value }]).await
     }
 
@@ -108,7 +116,8 @@ impl Store {
                 kept.push(self.workers.run(move || keep(piece)).await?);
             }
         }
-        let layout: Vec<_> = table.select(columns)?.into_iter().map(|column| (column.name, column.ty.dtype())).collect();
+        let layout: Vec<_> =
+            table.select(columns)?.into_iter().map(|column| (column.name, column.ty.dtype())).collect();
         self.workers.run(move || frames::stack(&kept, &layout)).await
     }
 
@@ -131,7 +140,9 @@ impl Store {
                 sources.push(index);
             }
         }
-        if !self.has(table.part).await? && fitted.iter().all(|change| matches!(change, Change::Delete(_))) || fitted.is_empty() {
+        if !self.has(table.part).await? && fitted.iter().all(|change| matches!(change, Change::Delete(_)))
+            || fitted.is_empty()
+        {
             return Ok(Vec::new());
         }
         self.ensure(table).await?;

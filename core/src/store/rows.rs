@@ -13,9 +13,7 @@ use crate::frames::{self, NO_ROW};
 use crate::merge::{Rows, distinct, find_in};
 use crate::names::{AS_OF, KEY, LINE, LOAD_ID, SHEET, VALID_FROM, VALID_TO, VERSION, fold, is_reserved};
 use crate::value::constant;
-use crate::{
-    Change, Error, Mode, Part, RefusedRow, Result, Rules, Sink, Stored, Type, Value, as_of, convert_column,
-};
+use crate::{Change, Error, Mode, Part, RefusedRow, Result, Rules, Sink, Stored, Type, Value, as_of, convert_column};
 
 impl Store {
     pub(crate) async fn schema(&mut self, sink: &dyn Sink, shape: &Shape, layout: Option<&Layout>) -> Result<Schema> {
@@ -53,7 +51,9 @@ impl Store {
         let mut columns = schema.table().names();
         if schema.shape.mode == Mode::Upsert {
             let unneeded: HashSet<_> = rules.missing.iter().map(String::as_str).chain([LOAD_ID, SHEET, LINE]).collect();
-            let compared = |name: &String| schema.folded_key().contains(&fold(name)) || schema.folded_latest_by() == Some(&fold(name));
+            let compared = |name: &String| {
+                schema.folded_key().contains(&fold(name)) || schema.folded_latest_by() == Some(&fold(name))
+            };
             columns.retain(|name| !unneeded.contains(name.as_str()) || compared(name));
         }
         let rows = self.rows_of(schema, &columns, keys).await?;
@@ -62,7 +62,12 @@ impl Store {
     }
 
     /// The table's rows for some keys.
-    pub(crate) async fn rows_of(&mut self, schema: &Arc<Schema>, columns: &[String], keys: &DataFrame) -> Result<DataFrame> {
+    pub(crate) async fn rows_of(
+        &mut self,
+        schema: &Arc<Schema>,
+        columns: &[String],
+        keys: &DataFrame,
+    ) -> Result<DataFrame> {
         if !schema.exists || keys.height() == 0 {
             return Ok(DataFrame::empty());
         }
@@ -113,16 +118,23 @@ impl Store {
     }
 
     /// Writes a merge's changes. If the sink refuses some rows, it writes nothing and returns them.
-    pub(crate) async fn write_merged(&mut self, schema: &Arc<Schema>, changes: &[(Part, Change)]) -> Result<Vec<RefusedRow>> {
+    pub(crate) async fn write_merged(
+        &mut self,
+        schema: &Arc<Schema>,
+        changes: &[(Part, Change)],
+    ) -> Result<Vec<RefusedRow>> {
         let of = |part| changes.iter().enumerate().filter(move |(_, change)| change.0 == part);
         let (indices, rows): (Vec<_>, Vec<_>) = of(Part::Rows).map(|(index, change)| (index, change.1.clone())).unzip();
         let for_worker = schema.clone();
-        let fitted: Vec<_> = self.workers.run(move || rows.iter().map(|change| fit(change, &for_worker)).collect()).await?;
+        let fitted: Vec<_> =
+            self.workers.run(move || rows.iter().map(|change| fit(change, &for_worker)).collect()).await?;
         let refused = self.apply(&schema.table(), &fitted).await?;
         if !refused.is_empty() {
             return Ok(refused.into_iter().map(|row| RefusedRow { change: indices[row.change], ..row }).collect());
         }
-        for change in fitted.iter().filter(|change| schema.keeps_versions_apart() && !matches!(change, Change::Delete(_))) {
+        for change in
+            fitted.iter().filter(|change| schema.keeps_versions_apart() && !matches!(change, Change::Delete(_)))
+        {
             let version = frames::renamed(frames::column(change.rows(), AS_OF)?, VERSION);
             self.replace(&schema.by_key(Part::Sightings), frames::with(change.rows().clone(), [version])?).await?;
         }
@@ -143,7 +155,10 @@ fn with_key(rows: DataFrame, schema: &Schema) -> Result<DataFrame> {
 }
 
 /// A filter that keeps the stored rows which have one of `keys`.
-fn having_keys(schema: &Arc<Schema>, keys: &DataFrame) -> Result<impl Fn(DataFrame) -> Result<DataFrame> + Clone + use<>> {
+fn having_keys(
+    schema: &Arc<Schema>,
+    keys: &DataFrame,
+) -> Result<impl Fn(DataFrame) -> Result<DataFrame> + Clone + use<>> {
     let (schema, wanted) = (schema.clone(), Rows::of(keys, [KEY])?);
     Ok(move |piece: DataFrame| {
         let found = find_in(&Rows::of(&with_key(piece.clone(), &schema)?, [KEY])?, &wanted);
@@ -163,13 +178,18 @@ fn comparable(rows: DataFrame, sightings: &DataFrame, schema: &Schema) -> Result
         rows = frames::select(&rows, frames::names_of(&rows).into_iter().filter(kept))?;
     }
     let as_version = |column: &Column| {
-        convert_column(column, schema.version_type())
-            .map_err(|error| Error::config(error.to_string()).at("a stored version cannot be compared with the extract's"))
+        convert_column(column, schema.version_type()).map_err(|error| {
+            Error::config(error.to_string()).at("a stored version cannot be compared with the extract's")
+        })
     };
     let latest_by = schema.folded_latest_by().and_then(|folded| schema.find(folded));
     let versions = match (schema.shape.mode, latest_by) {
-        (Mode::History, _) => vec![as_version(frames::column(&rows, VALID_FROM)?)?, as_version(frames::column(&rows, VALID_TO)?)?],
-        (_, Some(column)) if !schema.shape.is_timed() => vec![as_version(frames::column(&rows, &column.def.name)?)?.with_name(VERSION.into())],
+        (Mode::History, _) => {
+            vec![as_version(frames::column(&rows, VALID_FROM)?)?, as_version(frames::column(&rows, VALID_TO)?)?]
+        }
+        (_, Some(column)) if !schema.shape.is_timed() => {
+            vec![as_version(frames::column(&rows, &column.def.name)?)?.with_name(VERSION.into())]
+        }
         _ if schema.own => vec![frames::renamed(frames::column(&rows, AS_OF)?, VERSION)],
         _ if sightings.height() == 0 => vec![constant(VERSION, Type::TimestampUtc, Value::Null, rows.height())],
         _ => {
@@ -185,7 +205,9 @@ fn fit(change: &Change, schema: &Schema) -> Result<Change> {
     let (table, rows) = (schema.table(), change.rows());
     let defs: hashbrown::HashMap<_, _> = table.columns.iter().map(|def| (def.name.as_str(), def)).collect();
     let fit_column = |column: &Column| match defs.get(column.name().as_str()) {
-        Some(def) if !def.nullable && column.has_nulls() && table.key.contains(&def.name) => key::blank_for_null(column),
+        Some(def) if !def.nullable && column.has_nulls() && table.key.contains(&def.name) => {
+            key::blank_for_null(column)
+        }
         Some(def) => convert_column(column, def.ty),
         None => Ok(column.clone()),
     };

@@ -52,21 +52,33 @@ impl Schema {
         stored_name: impl Fn(&str) -> String,
     ) -> Self {
         let exists = described.is_some();
-        let (reserved, data): (Vec<_>, Vec<_>) = described.into_iter().flatten().partition(|def| is_reserved(&def.name));
-        let recorded: HashMap<_, _> = layout.iter().flat_map(|layout| &layout.columns).map(|column| (&column.name, column)).collect();
+        let (reserved, data): (Vec<_>, Vec<_>) =
+            described.into_iter().flatten().partition(|def| is_reserved(&def.name));
+        let recorded: HashMap<_, _> =
+            layout.iter().flat_map(|layout| &layout.columns).map(|column| (&column.name, column)).collect();
         let column = |def: ColumnDef| match recorded.get(&def.name) {
             Some(&&RecordedColumn { typed_by, inferred, .. }) if typed_by != TypedBy::Store => {
                 let def = ColumnDef { ty: inferred.ty, inferred: typed_by == TypedBy::Values, ..def };
                 DataColumn { def, inferred, typed_by, loaded: true }
             }
-            recorded => DataColumn { inferred: Inferred::of_type(def.ty), def, typed_by: TypedBy::Store, loaded: recorded.is_some() },
+            recorded => DataColumn {
+                inferred: Inferred::of_type(def.ty),
+                def,
+                typed_by: TypedBy::Store,
+                loaded: recorded.is_some(),
+            },
         };
         let columns: Vec<_> = data.into_iter().map(column).collect();
         Self {
             shape: shape.clone(),
             own: layout.map_or(!exists, |layout| layout.own),
             exists,
-            by_folded_name: columns.iter().enumerate().rev().map(|(index, column)| (fold(&column.def.name), index)).collect(),
+            by_folded_name: columns
+                .iter()
+                .enumerate()
+                .rev()
+                .map(|(index, column)| (fold(&column.def.name), index))
+                .collect(),
             columns,
             key: shape.key.iter().map(|name| fold(&stored_name(name))).collect(),
             latest_by: shape.latest_by.as_ref().map(|name| fold(&stored_name(name))),
@@ -82,15 +94,21 @@ impl Schema {
         }
         for (name, folded) in self.shape.key.iter().zip(&self.key) {
             let nearest = || suggestion(name, self.columns.iter().map(|column| column.def.name.as_str()));
-            let column = self.find(folded).ok_or_else(|| Error::config(format!("the table has no key column {name:?}{}", nearest())))?;
+            let column = self
+                .find(folded)
+                .ok_or_else(|| Error::config(format!("the table has no key column {name:?}{}", nearest())))?;
             if column.def.ignores_case && self.shape.key_case == KeyCase::Exact && self.shape.mode != Mode::Append {
                 return Err(Error::config(format!(
                     "the table compares its column {name:?} without regard to case, so it cannot keep keys such as ax1 and AX1 apart; set `key_case` to \"ignore\""
                 )));
             }
         }
-        if self.shape.mode == Mode::History && ![VALID_FROM, VALID_TO].iter().all(|name| self.reserved.iter().any(|def| def.name == *name)) {
-            return Err(Error::config(format!("the table exists, but has no {VALID_FROM} and {VALID_TO} to keep a history in")));
+        if self.shape.mode == Mode::History
+            && ![VALID_FROM, VALID_TO].iter().all(|name| self.reserved.iter().any(|def| def.name == *name))
+        {
+            return Err(Error::config(format!(
+                "the table exists, but has no {VALID_FROM} and {VALID_TO} to keep a history in"
+            )));
         }
         Ok(())
     }
@@ -170,13 +188,18 @@ impl Schema {
                 }
             }
         }
-        let missing = self.columns.iter().enumerate().filter(|(index, column)| column.loaded && !present.contains(index));
+        let missing =
+            self.columns.iter().enumerate().filter(|(index, column)| column.loaded && !present.contains(index));
         drift.extend(missing.map(|(_, column)| (column.def.name.clone(), DriftKind::Missing)));
         drift
     }
 
     pub(crate) fn layout(&self) -> Layout {
-        let record = |column: &DataColumn| RecordedColumn { name: column.def.name.clone(), typed_by: column.typed_by, inferred: column.inferred };
+        let record = |column: &DataColumn| RecordedColumn {
+            name: column.def.name.clone(),
+            typed_by: column.typed_by,
+            inferred: column.inferred,
+        };
         let columns = self.columns.iter().filter(|column| column.loaded).map(record).collect();
         Layout { shape: self.shape.clone(), own: self.own, columns, version: self.version }
     }
@@ -196,7 +219,9 @@ impl Schema {
 
     /// Whether rows are addressed by [`KEY`], because the sink could not compare the key's own columns as declared.
     fn has_hidden_key(&self) -> bool {
-        self.own && self.shape.mode != Mode::Append && (self.shape.key_case == KeyCase::Ignore || !self.shape.optional_key.is_empty())
+        self.own
+            && self.shape.mode != Mode::Append
+            && (self.shape.key_case == KeyCase::Ignore || !self.shape.optional_key.is_empty())
     }
 
     /// The columns by which the sink finds a key's rows.
@@ -253,6 +278,12 @@ impl Schema {
 }
 
 fn lineage() -> [ColumnDef; 5] {
-    [(AS_OF, Type::TimestampUtc), (LOAD_ID, Type::Integer), (FILE, Type::Text), (SHEET, Type::Text), (LINE, Type::Integer)]
-        .map(|(name, ty)| ColumnDef::new(name, ty))
+    [
+        (AS_OF, Type::TimestampUtc),
+        (LOAD_ID, Type::Integer),
+        (FILE, Type::Text),
+        (SHEET, Type::Text),
+        (LINE, Type::Integer),
+    ]
+    .map(|(name, ty)| ColumnDef::new(name, ty))
 }

@@ -110,7 +110,12 @@ impl Transaction for FaultyTransaction {
         self.faulty.call(self.inner.fetch(table, columns, keys)).await
     }
 
-    async fn scan<'a>(&'a mut self, table: &Table, columns: &[String], where_null: Option<&str>) -> Result<BoxStream<'a, Result<DataFrame>>> {
+    async fn scan<'a>(
+        &'a mut self,
+        table: &Table,
+        columns: &[String],
+        where_null: Option<&str>,
+    ) -> Result<BoxStream<'a, Result<DataFrame>>> {
         self.faulty.call(self.inner.scan(table, columns, where_null)).await
     }
 

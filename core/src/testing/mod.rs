@@ -5,7 +5,7 @@
 //!
 //! ```
 //! mod memory {
-//!     landfall_core::sink_conformance!(#[tokio::test] landfall_core::MemorySink::new());
+//!     landfall_core::sink_conformance!(landfall_core::MemorySink::new(), #[tokio::test]);
 //! }
 //! ```
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a failed check panics")]
@@ -29,10 +29,10 @@ pub type Fresh<'a> = &'a (dyn Fn() -> Arc<dyn Sink> + Sync);
 
 /// Makes a test of each check in [`testing::sink`](crate::testing::sink).
 ///
-/// It takes the attributes for the tests, and an expression that gives a sink on a new table each time.
+/// It takes an expression that gives a sink on a new table each time, and the attributes for the tests.
 #[macro_export]
 macro_rules! sink_conformance {
-    ($(#[$attribute:meta])+ $fresh:expr) => {
+    ($fresh:expr, $(#[$attribute:meta])+) => {
         $crate::sink_conformance!(@each [$(#[$attribute])+] $fresh;
             values_come_back_exactly columns_are_added_and_widened keys_compare_as_declared names_stay_names
             an_uncommitted_transaction_leaves_nothing an_older_row_never_replaces_a_newer a_deleted_key_stays_deleted
@@ -61,7 +61,8 @@ pub fn day(number: i64) -> DateTime<Utc> {
 pub fn batch(rows: &str) -> Batch {
     let mut rows = rows.split("; ");
     let header = (0..).zip(rows.next().unwrap_or_default().split(','));
-    let mut batch = Batch::new(header.map(|(position, name)| Field { name: name.into(), ty: None, position }).collect());
+    let mut batch =
+        Batch::new(header.map(|(position, name)| Field { name: name.into(), ty: None, position }).collect());
     for (line, row) in (2..).zip(rows) {
         batch.push(line, row.split(',').map(|cell| if cell.is_empty() { Value::Null } else { Value::Text(cell) }));
     }
@@ -96,8 +97,15 @@ impl Rig {
     }
 
     /// The same, from a given source.
-    pub fn on(source: MemorySource, sink: impl Sink + 'static, configure: impl FnOnce(PipelineBuilder) -> PipelineBuilder) -> Self {
-        Self { pipeline: configure(Pipeline::builder("test").source(source.clone()).sink(sink)).build().unwrap(), source }
+    pub fn on(
+        source: MemorySource,
+        sink: impl Sink + 'static,
+        configure: impl FnOnce(PipelineBuilder) -> PipelineBuilder,
+    ) -> Self {
+        Self {
+            pipeline: configure(Pipeline::builder("test").source(source.clone()).sink(sink)).build().unwrap(),
+            source,
+        }
     }
 
     /// Puts a file that was modified on a [`day`], with rows as [`batch`] takes them.

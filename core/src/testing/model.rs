@@ -67,12 +67,22 @@ impl Scenario {
                 // (P1, 11) and (P11, 1) must stay apart.
                 let shop = format!("P{}", ["1", "11"][random.random_range(0..2)]);
                 let bin = random.random_range(0..rows / 2 + 1);
-                let bin = if random.random_ratio(1, 8 * rows) { String::new() } else { format!("{}", [1, 11].get(bin as usize).unwrap_or(&bin)) };
+                let bin = if random.random_ratio(1, 8 * rows) {
+                    String::new()
+                } else {
+                    format!("{}", [1, 11].get(bin as usize).unwrap_or(&bin))
+                };
                 let version = random.random_range(1..6);
                 // Equal versions with different values are the one case where order may show.
                 let value = if latest_by && !snapshot { version % 2 } else { random.random_range(0..2) };
                 let deleted = mode != Mode::Append && random.random_ratio(1, 7);
-                Row { key: (shop, bin), version: if latest_by { version } else { 1 }, value, deleted, spoilt: random.random_ratio(1, 8) }
+                Row {
+                    key: (shop, bin),
+                    version: if latest_by { version } else { 1 },
+                    value,
+                    deleted,
+                    spoilt: random.random_ratio(1, 8),
+                }
             };
             let day = if snapshot { days[number] } else { random.random_range(1..5) };
             let count = random.random_range(rows / 4 + 1..=rows);
@@ -110,7 +120,8 @@ impl Scenario {
             }
             if self.snapshot && !file.rows.iter().any(Row::is_keyless) {
                 let mentioned: BTreeSet<_> = file.rows.iter().map(|row| &row.key).collect();
-                keys.difference(&mentioned).for_each(|key| _ = observations.entry(*key).or_default().insert(file.day, None));
+                keys.difference(&mentioned)
+                    .for_each(|key| _ = observations.entry(*key).or_default().insert(file.day, None));
             }
         }
         for ((key, version), row) in winners {
@@ -120,10 +131,14 @@ impl Scenario {
     }
 
     fn expected(&self) -> Vec<String> {
-        let time = |version: i64| if self.latest_by && !self.snapshot { version.to_string() } else { day(version).to_rfc3339() };
+        let time = |version: i64| {
+            if self.latest_by && !self.snapshot { version.to_string() } else { day(version).to_rfc3339() }
+        };
         let mut lines = Vec::new();
         if self.mode == Mode::Append {
-            lines.extend(self.files.iter().flat_map(|file| &file.rows).filter(|row| !row.is_rejected()).map(Row::content));
+            lines.extend(
+                self.files.iter().flat_map(|file| &file.rows).filter(|row| !row.is_rejected()).map(Row::content),
+            );
         }
         for observed in self.observations().into_values() {
             let mut changes: Vec<_> = observed.into_iter().collect();
@@ -132,7 +147,11 @@ impl Scenario {
                 match (self.mode, content, changes.get(index + 1)) {
                     (Mode::Upsert, Some(content), None) => lines.push(content.clone()),
                     (Mode::History, Some(content), next) => {
-                        lines.push(format!("{content},{},{}", time(*from), next.map(|(to, _)| time(*to)).unwrap_or_default()));
+                        lines.push(format!(
+                            "{content},{},{}",
+                            time(*from),
+                            next.map(|(to, _)| time(*to)).unwrap_or_default()
+                        ));
                     }
                     _ => {}
                 }
@@ -151,7 +170,11 @@ impl Scenario {
         let mut log = Vec::new();
         for file in files {
             let line = |row: &Row| format!("{}{},{}", row.content(), if row.spoilt { "x" } else { "" }, row.deleted);
-            let text = ["shop,bin,version,value,gone".into()].into_iter().chain(file.rows.iter().map(line)).collect::<Vec<_>>().join("; ");
+            let text = ["shop,bin,version,value,gone".into()]
+                .into_iter()
+                .chain(file.rows.iter().map(line))
+                .collect::<Vec<_>>()
+                .join("; ");
             rig.put(&file.name, file.day, &text);
             log.push(format!("{} on day {}: {:.600}", file.name, file.day, text));
             if random.random_ratio(2, 3) {
@@ -165,10 +188,18 @@ impl Scenario {
             }
         }
         assert_eq!(rig.run().await.refused, []);
-        let columns = if self.mode == Mode::History { "shop,bin,version,value,_valid_from,_valid_to" } else { "shop,bin,version,value" };
+        let columns = if self.mode == Mode::History {
+            "shop,bin,version,value,_valid_from,_valid_to"
+        } else {
+            "shop,bin,version,value"
+        };
         let (seed, settings) = (self.seed, (self.mode, self.latest_by, self.snapshot));
-        assert!(rig.table(columns).await == self.expected(), "seed {seed}, order {order}, {settings:?}: {log:#?}\nfound {:.2000}\nwanted {:.2000}",
-            rig.table(columns).await.join(" / "), self.expected().join(" / "));
+        assert!(
+            rig.table(columns).await == self.expected(),
+            "seed {seed}, order {order}, {settings:?}: {log:#?}\nfound {:.2000}\nwanted {:.2000}",
+            rig.table(columns).await.join(" / "),
+            self.expected().join(" / ")
+        );
         assert_eq!(rig.run().await.rows_read, 0, "seed {seed}: a further run must read nothing");
     }
 }

@@ -46,7 +46,9 @@ pub async fn values_come_back_exactly(fresh: Fresh<'_>) {
         (Type::Binary, [Value::Binary(b"\0\xff'"), Value::Binary(b"")]),
         (Type::Empty, [Value::Null, Value::Null]),
     ];
-    let column = |(ty, values): (Type, [Value<'_>; 2])| ColumnBuilder::collect(&format!("a {ty}"), ty, values.into_iter().chain([Value::Null]));
+    let column = |(ty, values): (Type, [Value<'_>; 2])| {
+        ColumnBuilder::collect(&format!("a {ty}"), ty, values.into_iter().chain([Value::Null]))
+    };
     let id = ColumnBuilder::collect("id", Type::Text, ["a", "b", "c"].map(Value::Text));
     let frame = DataFrame::new(3, [id].into_iter().chain(columns.map(column)).collect()).unwrap();
 
@@ -55,7 +57,8 @@ pub async fn values_come_back_exactly(fresh: Fresh<'_>) {
     assert_eq!(rig.run().await.outcomes.to_string(), "3 inserted");
     let stored = rig.pipeline.rows().await.unwrap();
     for written in frame.columns() {
-        let [written, read] = [written, stored.column(written.name()).unwrap()].map(|column| Values::new(column).unwrap());
+        let [written, read] =
+            [written, stored.column(written.name()).unwrap()].map(|column| Values::new(column).unwrap());
         assert_eq!(read.iter().collect::<Vec<_>>(), written.iter().collect::<Vec<_>>());
     }
     rig.source.put("again", day(2), &frame).unwrap();
@@ -69,19 +72,25 @@ pub async fn columns_are_added_and_widened(fresh: Fresh<'_>) {
     rig.load("1", 1, &format!("{columns}; a,2025-01-01,5,2025-03-04,10:00,true,,2025-01-01T10:00:00.5Z,1")).await;
     rig.load("2", 2, &format!("{columns},new; b,2025-01-01 10:30,1.5,2025-03-04 05:06,30:00,no,7,,1e-45,x")).await;
     rig.load("3", 3, &format!("{columns}; c,2025-01-02,0.125,,,,,,")).await;
-    assert_eq!(rig.table("id,_valid_from,n,d,t,e,new").await, [
-        "a,2025-01-01T00:00:00,5,2025-03-04T00:00:00,10:00:00,,",
-        "b,2025-01-01T10:30:00,1.5,2025-03-04T05:06:00,30:00:00,7,x",
-        "c,2025-01-02T00:00:00,0.125,,,,",
-    ]);
+    assert_eq!(
+        rig.table("id,_valid_from,n,d,t,e,new").await,
+        [
+            "a,2025-01-01T00:00:00,5,2025-03-04T00:00:00,10:00:00,,",
+            "b,2025-01-01T10:30:00,1.5,2025-03-04T05:06:00,30:00:00,7,x",
+            "c,2025-01-02T00:00:00,0.125,,,,",
+        ]
+    );
     let report = rig.load("4", 4, &format!("{columns}; a,2025-01-03,n,d,t,b,e,z,f")).await;
     assert_eq!((report.updated, report.drift.len()), (1, 8), "{report}");
-    assert_eq!(rig.table("id,n,d,t,b,e,z,f").await, [
-        "a,5,2025-03-04T00:00:00,10:00:00,true,,2025-01-01T10:00:00.500+00:00,1",
-        "a,n,d,t,b,e,z,f",
-        "b,1.5,2025-03-04T05:06:00,30:00:00,false,7,,0.000000000000000000000000000000000000000000001",
-        "c,0.125,,,,,,",
-    ]);
+    assert_eq!(
+        rig.table("id,n,d,t,b,e,z,f").await,
+        [
+            "a,5,2025-03-04T00:00:00,10:00:00,true,,2025-01-01T10:00:00.500+00:00,1",
+            "a,n,d,t,b,e,z,f",
+            "b,1.5,2025-03-04T05:06:00,30:00:00,false,7,,0.000000000000000000000000000000000000000000001",
+            "c,0.125,,,,,,",
+        ]
+    );
 }
 
 /// Case, composite keys and optional parts do not depend on the store's collation.
@@ -100,7 +109,13 @@ pub async fn keys_compare_as_declared(fresh: Fresh<'_>) {
 /// Headers and keys that look like code, or are very long, are only names and values.
 pub async fn names_stay_names(fresh: Fresh<'_>) {
     let long = "Which of these best describes how you heard about us and our products ".repeat(2);
-    let names = [r#"a";drop table t;--"#.to_string(), "x]'y` $1 ?".into(), "select".into(), format!("{long}1"), format!("{long}2")];
+    let names = [
+        r#"a";drop table t;--"#.to_string(),
+        "x]'y` $1 ?".into(),
+        "select".into(),
+        format!("{long}1"),
+        format!("{long}2"),
+    ];
     let sink = fresh();
     let stored = names.clone().map(|name| sink.column_name(&name)).join(",");
     let rig = Rig::new(sink, |builder| builder.upsert([&names[0]]));
@@ -152,7 +167,10 @@ pub async fn a_late_version_is_placed_inside_a_history(fresh: Fresh<'_>) {
         rig.load(&day.to_string(), day, &format!("id,colour; K,{colour}; L,grey")).await;
     }
     for (time, colour) in [(1, "red"), (2, "blue"), (3, "red"), (9, "red")] {
-        assert_eq!(lines(&rig.pipeline.rows_as_of(day(time)).await.unwrap(), "id,colour"), [format!("K,{colour}"), "L,grey".into()]);
+        assert_eq!(
+            lines(&rig.pipeline.rows_as_of(day(time)).await.unwrap(), "id,colour"),
+            [format!("K,{colour}"), "L,grey".into()]
+        );
     }
     assert_eq!(rig.table("id").await, ["K", "K", "K", "L"]);
 }
@@ -194,7 +212,10 @@ pub async fn a_rebuild_takes_a_file_back(fresh: Fresh<'_>) {
 
     assert_eq!(rig.pipeline.rebuild(Losses::Accept).await.unwrap().load_id, 3);
     let rows = rig.pipeline.rows().await.unwrap();
-    assert_eq!((lines(&rows, "id,qty"), rows.column("qty").unwrap().dtype()), (vec!["1,5".into()], &Type::Integer.dtype()));
+    assert_eq!(
+        (lines(&rows, "id,qty"), rows.column("qty").unwrap().dtype()),
+        (vec!["1,5".into()], &Type::Integer.dtype())
+    );
     assert!(rows.column("junk").is_err());
 }
 
@@ -239,7 +260,9 @@ pub async fn a_rerun_after_any_fault_equals_a_clean_run(fresh: Fresh<'_>) {
     ];
     for configure in modes {
         let prepare = async |sink: Arc<dyn Sink>| {
-            let rig = Rig::on(MemorySource::files(), sink, |builder| configure(builder).stager(Staging::new().column("v", Type::Integer)));
+            let rig = Rig::on(MemorySource::files(), sink, |builder| {
+                configure(builder).stager(Staging::new().column("v", Type::Integer))
+            });
             rig.load("1", 3, "id,x,v,gone; 1,5,1,; 2,6,1,; 3,7,1,").await;
             rig.put("2", 2, "id,x,v,gone,new; 1,five,2,,a; 2,,2,true,; 4,8,1,,b; 5,9,bad,,");
             rig
@@ -254,8 +277,12 @@ pub async fn a_rerun_after_any_fault_equals_a_clean_run(fresh: Fresh<'_>) {
             let before = contents(&rig.pipeline).await;
             for step in 0.. {
                 let faulty = Faulty::at(step, fault, sink.clone());
-                let doomed = Rig::on(rig.source.clone(), faulty.clone(), |builder| configure(builder).stager(Staging::new().column("v", Type::Integer)));
-                if let Either::Left((result, _)) = select(Box::pin(doomed.pipeline.run()), Box::pin(faulty.stalled())).await {
+                let doomed = Rig::on(rig.source.clone(), faulty.clone(), |builder| {
+                    configure(builder).stager(Staging::new().column("v", Type::Integer))
+                });
+                if let Either::Left((result, _)) =
+                    select(Box::pin(doomed.pipeline.run()), Box::pin(faulty.stalled())).await
+                {
                     assert_eq!(result.is_err(), faulty.has_struck(), "{fault:?} at call {step}");
                 }
                 // Waiting for the lock lets a commit that was left running come to its end.

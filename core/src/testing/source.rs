@@ -65,10 +65,19 @@ pub async fn check(fixture: &dyn SourceFixture) {
     } else {
         let resume = Resume { column: Some("version".into()), from: Some(Cursor::Number(500)), token: None };
         let given = ids(&batches(&*source, resume).await.1);
-        assert!(rows.iter().all(|(id, version)| *version < 500 || given.contains(id)), "rows at the mark must be given");
+        assert!(
+            rows.iter().all(|(id, version)| *version < 500 || given.contains(id)),
+            "rows at the mark must be given"
+        );
     }
 
-    let pipeline = Pipeline::builder("test").source(source).upsert(["id"]).latest_by("version").sink(MemorySink::new()).build().unwrap();
+    let pipeline = Pipeline::builder("test")
+        .source(source)
+        .upsert(["id"])
+        .latest_by("version")
+        .sink(MemorySink::new())
+        .build()
+        .unwrap();
     assert_eq!(pipeline.run().await.unwrap().inserted, rows.len() as u64);
     rows[7].1 = 5000;
     fixture.set(&rows).await;

@@ -166,7 +166,9 @@ impl<'a> Iterator for Iter<'a> {
             Tag::True => Value::Boolean(true),
             Tag::Integer => Value::Integer(self.word()?),
             Tag::Float => Value::Float(f64::from_bits(self.word()? as u64)),
-            Tag::Decimal => Value::Decimal(i128::from_le_bytes(take(&mut self.packed)?), take::<1>(&mut self.packed)?[0]),
+            Tag::Decimal => {
+                Value::Decimal(i128::from_le_bytes(take(&mut self.packed)?), take::<1>(&mut self.packed)?[0])
+            }
             Tag::Text => Value::Text(self.text()?),
             Tag::Error => Value::Error(self.text()?),
             Tag::Binary => {

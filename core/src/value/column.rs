@@ -263,7 +263,9 @@ pub fn convert_column(column: &Column, ty: Type) -> Result<Column> {
     }
     let mut builder = ColumnBuilder::new(ty, column.len());
     match Values::new(column)?.iter().find(|value| !builder.push(*value)) {
-        Some(value) => Err(Error::input(format!("column {:?} needs {}, found \"{value}\"", column.name(), ty.in_words()))),
+        Some(value) => {
+            Err(Error::input(format!("column {:?} needs {}, found \"{value}\"", column.name(), ty.in_words())))
+        }
         None => Ok(builder.finish(column.name())),
     }
 }

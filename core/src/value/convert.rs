@@ -85,7 +85,9 @@ impl Reading {
                 exact.or_else(|| fit_number(shown()?, ty))
             }
             (Value::Integer(_) | Value::Float(_) | Value::Decimal(..), _) => match ty {
-                Type::Date | Type::Timestamp | Type::TimestampUtc | Type::Time => self.parse_time(&value.to_string(), ty),
+                Type::Date | Type::Timestamp | Type::TimestampUtc | Type::Time => {
+                    self.parse_time(&value.to_string(), ty)
+                }
                 _ => Exact::of(value).and_then(|exact| fit_number(exact, ty)),
             },
             (Value::Boolean(truth), Type::Integer) => Some(Value::Integer(truth.into())),
@@ -135,10 +137,14 @@ fn fit_time(value: Value<'_>, ty: Type) -> Option<Value<'static>> {
     let in_range = |micros: i64| DAYS.contains(&micros.div_euclid(DAY)).then_some(micros);
     match (value, ty) {
         (Value::Date(days), _) => fit_time(Value::Timestamp(i64::from(days).checked_mul(DAY)?), ty),
-        (Value::Timestamp(micros), Type::Date) if micros % DAY == 0 => Some(Value::Date((in_range(micros)? / DAY) as i32)),
+        (Value::Timestamp(micros), Type::Date) if micros % DAY == 0 => {
+            Some(Value::Date((in_range(micros)? / DAY) as i32))
+        }
         (Value::Timestamp(micros), Type::Timestamp) => in_range(micros).map(Value::Timestamp),
         (Value::TimestampUtc(micros), Type::TimestampUtc) => in_range(micros).map(Value::TimestampUtc),
-        (Value::Time(micros) | Value::Duration(micros), Type::Time) => (0..DAY).contains(&micros).then_some(Value::Time(micros)),
+        (Value::Time(micros) | Value::Duration(micros), Type::Time) => {
+            (0..DAY).contains(&micros).then_some(Value::Time(micros))
+        }
         (Value::Time(micros) | Value::Duration(micros), Type::Duration) => Some(Value::Duration(micros)),
         _ => None,
     }

@@ -188,7 +188,8 @@ impl<'a> Scanner<'a> {
             micros if micros >= DAY => Value::Duration(micros),
             micros => Value::Time(micros),
         };
-        let written = Written { day_first: Some(value), month_first: Some(value), short_year: false, finer: self.finer };
+        let written =
+            Written { day_first: Some(value), month_first: Some(value), short_year: false, finer: self.finer };
         self.rest.is_empty().then_some(written)
     }
 

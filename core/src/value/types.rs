@@ -214,7 +214,9 @@ impl Inferred {
         Self::of_type(match value {
             Value::Null | Value::Error(_) => Type::Empty,
             Value::Integer(_) | Value::Float(_) | Value::Decimal(..) => match Exact::of(value) {
-                Some(number) => return Self::of_number(number, !matches!(value, Value::Float(_)) && !number.fits_float()),
+                Some(number) => {
+                    return Self::of_number(number, !matches!(value, Value::Float(_)) && !number.fits_float());
+                }
                 None => Type::Float,
             },
             Value::Boolean(_) => Type::Boolean,
@@ -289,7 +291,10 @@ mod tests {
     #[test]
     fn a_misspelt_type_names_the_nearest() {
         assert_eq!("Decimal(18, 2)".parse::<Type>().unwrap(), Type::Decimal(18, 2));
-        assert_eq!("intger".parse::<Type>().unwrap_err().to_string(), r#"unknown type "intger"; the nearest is "integer""#);
+        assert_eq!(
+            "intger".parse::<Type>().unwrap_err().to_string(),
+            r#"unknown type "intger"; the nearest is "integer""#
+        );
         assert!("decimal(40,2)".parse::<Type>().is_err());
     }
 }

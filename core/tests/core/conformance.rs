@@ -5,7 +5,7 @@ use landfall_core::testing::day;
 use landfall_core::testing::source::{SourceFixture, check};
 use landfall_core::{MemorySink, MemorySource, Source, async_trait};
 
-landfall_core::sink_conformance!(#[tokio::test] MemorySink::new());
+landfall_core::sink_conformance!(MemorySink::new(), #[tokio::test]);
 
 struct Frames(MemorySource);
 

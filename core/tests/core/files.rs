@@ -15,7 +15,7 @@ async fn a_file_with_an_older_time_loads_and_a_loaded_one_is_not_read_again() {
 
 #[tokio::test]
 async fn a_file_that_is_touched_saved_again_or_renamed_rolls_nothing_back() {
-    let modes: [(fn(_) -> _, &[&str]); 2] = [(by_time, &["2"]), (PipelineBuilder::append, &["1.5", "2"])];
+    let modes = [(by_time as fn(_) -> _, &["2"][..]), (PipelineBuilder::append, &["1.5", "2"])];
     for (configure, expected) in modes {
         let rig = rig(configure);
         rig.load("jan.csv", 1, "id,x,on; 1,1.50,2025-01-31").await;
@@ -49,7 +49,11 @@ async fn equal_rows_under_a_new_name_are_a_new_extract_unless_the_old_name_has_j
 async fn names_that_give_different_times_are_not_a_rename() {
     let rig = rig(PipelineBuilder::append);
     for number in [1, 2] {
-        let origin = Origin { name: number.to_string(), as_of: day(number), kind: ExtractKind::File { etag: String::new(), dated: true } };
+        let origin = Origin {
+            name: number.to_string(),
+            as_of: day(number),
+            kind: ExtractKind::File { etag: String::new(), dated: true },
+        };
         rig.source.remove("1");
         rig.source.put_extract(origin, vec![batch("x; a")]);
         assert_eq!(rig.run().await.inserted, 1);

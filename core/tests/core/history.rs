@@ -24,7 +24,15 @@ async fn versions(configure: fn(PipelineBuilder) -> PipelineBuilder, files: &[(i
         }
         rig.run().await;
         let rows = rig.table("id,x,_valid_from,_valid_to").await.into_iter();
-        let short = |row: String| Some(row.strip_prefix("K,")?.replace("2025-01-0", "").replace("T00:00:00+00:00", "").replacen(',', " ", 1).replace(',', "-"));
+        let short = |row: String| {
+            Some(
+                row.strip_prefix("K,")?
+                    .replace("2025-01-0", "")
+                    .replace("T00:00:00+00:00", "")
+                    .replacen(',', " ", 1)
+                    .replace(',', "-"),
+            )
+        };
         results.push(rows.filter_map(short).collect::<Vec<_>>());
     }
     results.dedup();
@@ -75,7 +83,10 @@ async fn a_rejected_row_is_no_observation() {
 #[tokio::test]
 async fn the_first_of_two_markers_ends_the_version() {
     let files = [(1, "id,x,v,gone; K,a,1,"), (2, "id,x,v,gone; K,,2,1"), (3, "id,x,v,gone; K,,3,1")];
-    assert_eq!(versions(|builder| builder.history(["id"]).latest_by("v").deleted_when("gone"), &files).await, ["a 1-2"]);
+    assert_eq!(
+        versions(|builder| builder.history(["id"]).latest_by("v").deleted_when("gone"), &files).await,
+        ["a 1-2"]
+    );
 }
 
 #[tokio::test]
@@ -104,7 +115,8 @@ impl Source for Dropping {
             0 => vec![Ok(batch(&keys(0..40)))],
             _ => vec![Ok(batch(&keys(0..35))), Err(Error::new(ErrorKind::Unavailable, "the connection dropped"))],
         };
-        let extract = Extract { origin: Origin::query("orders", day(reads as i64)), batches: stream::iter(batches).boxed() };
+        let extract =
+            Extract { origin: Origin::query("orders", day(reads as i64)), batches: stream::iter(batches).boxed() };
         Ok(Listing { extracts: vec![extract], ..Listing::default() })
     }
 }
@@ -127,12 +139,18 @@ async fn the_brake_refuses_an_empty_or_halved_snapshot_until_it_is_accepted() {
         rig.load("full", 1, &keys(0..40)).await;
         rig.put("empty", 2, "id,unwanted");
         let report = rig.load("half", 3, &keys(0..20)).await;
-        assert!(report.refused[0].reason.contains("no rows") && report.refused[1].reason.contains("lacks 20 of the 40 keys"), "{report}");
+        assert!(
+            report.refused[0].reason.contains("no rows")
+                && report.refused[1].reason.contains("lacks 20 of the 40 keys"),
+            "{report}"
+        );
         assert_eq!((report.rows_read, sink.rows().height(), sink.rows().column("unwanted").is_ok()), (0, 40, false));
         assert_eq!(rig.run().await.refused.len(), 2);
 
         rig.source.remove("empty");
-        let accepting = Rig::on(rig.source.clone(), sink, |builder| mode(builder, ["id"]).snapshot(Snapshot::File).accept(["half"]));
+        let accepting = Rig::on(rig.source.clone(), sink, |builder| {
+            mode(builder, ["id"]).snapshot(Snapshot::File).accept(["half"])
+        });
         assert_eq!(accepting.run().await.removed, 20);
         assert_eq!(rig.load("ten fewer", 4, &keys(0..10)).await.removed, 10);
     }
@@ -188,7 +206,8 @@ impl Source for Flickering {
 async fn deleting_takes_two_listings_that_agree() {
     let files = MemorySource::files();
     let source = Arc::new(Flickering(files.clone(), AtomicUsize::new(0)));
-    let rig = Rig::on(files, MemorySink::new(), |builder| builder.source(source).history(["id"]).snapshot(Snapshot::Folder));
+    let rig =
+        Rig::on(files, MemorySink::new(), |builder| builder.source(source).history(["id"]).snapshot(Snapshot::Folder));
     rig.put("a", 1, "id; 1");
     rig.load("b", 1, "id; 2").await;
     assert_eq!((rig.run().await.removed, rig.run().await.removed), (0, 0));

@@ -64,7 +64,8 @@ fn versions_of_every_type_are_ordered_by_value() {
 #[test]
 fn upsert_widens_types_and_leaves_missing_columns_alone() {
     let stored = df!("id" => [1_i32, 2], "qty" => [1_i32, 2], "phone" => ["p", "q"], "nan" => [f64::NAN, 0.0]).unwrap();
-    let batch = df!("id" => [1_i64, 2], "qty" => [1_i64, 3], "nan" => [f64::NAN, -0.0], "new" => [None, Some("x")]).unwrap();
+    let batch =
+        df!("id" => [1_i64, 2], "qty" => [1_i64, 3], "nan" => [f64::NAN, -0.0], "new" => [None, Some("x")]).unwrap();
     let changes = upsert(&stored, &batch, &["id"], None).unwrap();
     assert_eq!(changes.outcomes.to_string(), "1 updated, 1 unchanged");
     assert_eq!(lines(&changes.apply(&stored).unwrap(), "id,qty,phone,new"), ["1,1,p,", "2,3,q,x"]);
@@ -73,7 +74,10 @@ fn upsert_widens_types_and_leaves_missing_columns_alone() {
 #[test]
 fn bad_arguments_are_errors_that_name_the_column() {
     let rows = df!("id" => [1], "v" => [1]).unwrap();
-    assert_eq!(dedupe(&rows, &["idd"], None).unwrap_err().to_string(), r#"there is no column "idd"; the nearest is "id""#);
+    assert_eq!(
+        dedupe(&rows, &["idd"], None).unwrap_err().to_string(),
+        r#"there is no column "idd"; the nearest is "id""#
+    );
     assert!(dedupe(&rows, &[], None).is_err());
     assert!(upsert(&rows, &df!("id" => [1], "v" => ["9"]).unwrap(), &["id"], Some("v")).is_err());
     assert!(delta_filter(&rows, "v", day(1)).is_err());

@@ -41,7 +41,10 @@ async fn key_parts_are_never_run_together_and_never_empty() {
 async fn a_deleted_row_stays_gone_when_its_last_version_comes_again() {
     let rig = rig(|builder| by_version(builder).deleted_when("gone"));
     rig.load("1", 1, "id,x,v,gone; 9,x,1,").await;
-    assert_eq!(rig.load("2", 2, "id,x,v,gone; 9,y,2,; 9,,3,true").await.outcomes.to_string(), "1 deleted, 1 duplicates");
+    assert_eq!(
+        rig.load("2", 2, "id,x,v,gone; 9,y,2,; 9,,3,true").await.outcomes.to_string(),
+        "1 deleted, 1 duplicates"
+    );
     assert_eq!(rig.load("3", 3, "id,x,v,gone; 9,y,2,").await.outcomes.to_string(), "1 stale");
     let explanation = rig.pipeline.explain(&["9"]).await.unwrap().to_string();
     assert_eq!(explanation, "no row has this key\ndeleted by 2, line 3, in load 2\n  version: 3");

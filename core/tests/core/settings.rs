@@ -14,10 +14,15 @@ fn settings_that_contradict_each_other_do_not_build() {
         (|builder| builder.append().latest_by("v"), "`append` keeps every row"),
         (|builder| builder.upsert(["shop", "bin"]).optional_key(["bim"]), r#"the nearest is "bin""#),
         (|builder| by_time(builder).snapshot(Snapshot::Query), r#""file" or "folder""#),
-        (|builder| by_time(builder).stager(Staging::new().column("at", ColumnRule::new().zone("Europe/Berlim"))), "Europe/Berlin"),
+        (
+            |builder| by_time(builder).stager(Staging::new().column("at", ColumnRule::new().zone("Europe/Berlim"))),
+            "Europe/Berlin",
+        ),
     ];
     for (configure, expected) in cases {
-        let error = configure(Pipeline::builder("test").source(MemorySource::files()).sink(MemorySink::new())).build().unwrap_err();
+        let error = configure(Pipeline::builder("test").source(MemorySource::files()).sink(MemorySink::new()))
+            .build()
+            .unwrap_err();
         assert!(error.kind() == ErrorKind::Config && error.to_string().contains(expected), "{error}");
     }
 }
@@ -55,6 +60,8 @@ async fn a_capped_pool_does_the_work() {
         assert_eq!(std::thread::current().name(), Some("landfall-0"));
         Ok(rows)
     };
-    let rig = crate::rig(|builder| by_time(builder).workers(Workers::new(1).unwrap()).stager(Staging::new().transform(on_pool)));
+    let rig = crate::rig(|builder| {
+        by_time(builder).workers(Workers::new(1).unwrap()).stager(Staging::new().transform(on_pool))
+    });
     assert_eq!(rig.load("a", 1, "id; 1").await.inserted, 1);
 }

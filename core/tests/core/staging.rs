@@ -10,12 +10,17 @@ fn staged(staging: Staging) -> Rig {
 
 #[tokio::test]
 async fn columns_are_selected_renamed_and_required() {
-    let staging = Staging::new().column("Contact Id", ColumnRule::new().rename("id")).column("name", ColumnRule::new().required());
+    let staging = Staging::new()
+        .column("Contact Id", ColumnRule::new().rename("id"))
+        .column("name", ColumnRule::new().required());
     let rig = staged(staging.select(["name"]));
     rig.put("no name", 1, "id,nmae; 3,x");
     let report = rig.load("a", 1, "contact id,Name,secret; 1,Ada,x; 2, ,x").await;
     assert_eq!(report.rejects[0].to_string(), r#"a, cell B3: column "Name" is required, but is empty"#);
-    assert_eq!(report.refused[0].reason, r#"a required column is missing: there is no column "name"; the nearest is "nmae""#);
+    assert_eq!(
+        report.refused[0].reason,
+        r#"a required column is missing: there is no column "name"; the nearest is "nmae""#
+    );
     assert_eq!(rig.pipeline.rows().await.unwrap().get_column_names()[..3], ["id", "Name", "_as_of"]);
 }
 
@@ -36,7 +41,10 @@ async fn a_transform_can_make_the_key_change_types_and_filter() {
         rows.with_column(id.into_column())?.with_column(qty)?.filter(&large).map(|rows| rows.reverse())
     };
     let rig = staged(Staging::new().transform(transform));
-    assert_eq!(rig.load("a", 1, "mail,qty; A@x,5; b@x,1; a@X,6").await.outcomes.to_string(), "1 inserted, 1 duplicates, 1 filtered, 1 ties");
+    assert_eq!(
+        rig.load("a", 1, "mail,qty; A@x,5; b@x,1; a@X,6").await.outcomes.to_string(),
+        "1 inserted, 1 duplicates, 1 filtered, 1 ties"
+    );
     assert_eq!(rig.table("id,qty,_line").await, ["a@x,6,4"]);
     assert_eq!(rig.load("b", 2, "mail,qty; a@x,7").await.updated, 1);
     assert!(rig.load("c", 3, "other; 1").await.refused[0].reason.starts_with("the transform failed"));
@@ -78,5 +86,8 @@ async fn a_skipped_or_repeated_local_time_is_rejected() {
     let rig = staged(Staging::new().column("at", ColumnRule::new().zone("Europe/Berlin")));
     let report = rig.load("a", 1, "id,at; 1,2025-07-01 12:00; 2,2025-03-30 02:30; 3,2025-10-26 02:30").await;
     assert_eq!(rig.table("at").await, ["2025-07-01T10:00:00+00:00"]);
-    assert!(report.rejects[0].reason.contains("never came") && report.rejects[1].reason.contains("came twice"), "{report}");
+    assert!(
+        report.rejects[0].reason.contains("never came") && report.rejects[1].reason.contains("came twice"),
+        "{report}"
+    );
 }

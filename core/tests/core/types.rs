@@ -6,7 +6,8 @@ use crate::{by_time, by_version, orders, rig};
 /// A file with an `id` and these columns, whose cells may hold commas.
 fn put(rig: &Rig, name: &str, columns: &[(&str, &[&str])]) {
     let fields = (0..).zip(["id"].into_iter().chain(columns.iter().map(|(name, _)| *name)));
-    let mut batch = Batch::new(fields.map(|(position, name)| Field { name: name.into(), ty: None, position }).collect());
+    let mut batch =
+        Batch::new(fields.map(|(position, name)| Field { name: name.into(), ty: None, position }).collect());
     for row in 0..columns[0].1.len() {
         let id = format!("{name}{row:04}");
         let cells = columns.iter().map(|(_, cells)| Some(cells[row]).filter(|cell| !cell.is_empty()).into());
@@ -32,7 +33,14 @@ async fn a_column_gets_the_narrowest_type_that_loses_nothing() {
         (&["1,234", "5"], "text", &["1,234", "5"]),
         (&["580", "0580"], "text", &["580", "0580"]),
         (&["NA", "1"], "text", &["NA", "1"]),
-        (&["1e-50", "1e+50"], "float", &["0.00000000000000000000000000000000000000000000000001", "100000000000000000000000000000000000000000000000000"]),
+        (
+            &["1e-50", "1e+50"],
+            "float",
+            &[
+                "0.00000000000000000000000000000000000000000000000001",
+                "100000000000000000000000000000000000000000000000000",
+            ],
+        ),
         (&["Yes", "FALSE"], "boolean", &["true", "false"]),
         (&["Y", "N"], "boolean", &["true", "false"]),
         (&["NO", "NO"], "text", &["NO", "NO"]),
@@ -46,7 +54,11 @@ async fn a_column_gets_the_narrowest_type_that_loses_nothing() {
         let rig = rig(by_time);
         put(&rig, "a", &[("x", cells)]);
         assert_eq!(rig.run().await.rejected, 0);
-        assert_eq!(column(&rig).await, (ty.into(), values.iter().map(|value| value.to_string()).collect()), "{cells:?}");
+        assert_eq!(
+            column(&rig).await,
+            (ty.into(), values.iter().map(|value| value.to_string()).collect()),
+            "{cells:?}"
+        );
     }
 }
 
@@ -118,16 +130,23 @@ async fn a_version_never_widens_to_text() {
     let report = rig.load("march.xlsx", 1, "id,v; 1,2025-01-01; 2,n/a; 3,; 4,2025-01-02").await;
     assert_eq!(report.rejects[0].to_string(), r#"march.xlsx, cell B3: column "v" needs a date, found "n/a""#);
     assert_eq!((report.inserted, report.rejected), (2, 2));
-    assert_eq!(rig.load("b", 2, "id,v; 1,45000; 4,2025-01-02 09:00").await.outcomes.to_string(), "1 updated, 1 rejected");
+    assert_eq!(
+        rig.load("b", 2, "id,v; 1,45000; 4,2025-01-02 09:00").await.outcomes.to_string(),
+        "1 updated, 1 rejected"
+    );
 }
 
 #[tokio::test]
 async fn a_declared_type_rejects_what_it_would_round_or_cut() {
     let staging = Staging::new().column("d", Type::Decimal(4, 2)).column("i", Type::Integer).column("day", Type::Date);
     let rig = rig(|builder| by_time(builder).stager(staging));
-    let rows = "id,d,i,day; 1,12.50,007,20250304; 2,0.125,,; 3,100,,; 4,,1.5,; 5,,9223372036854775808,; 6,,,2025-01-01 10:00";
+    let rows =
+        "id,d,i,day; 1,12.50,007,20250304; 2,0.125,,; 3,100,,; 4,,1.5,; 5,,9223372036854775808,; 6,,,2025-01-01 10:00";
     let report = rig.load("a", 1, rows).await;
-    assert_eq!(report.rejects.iter().map(|reject| reject.cell.as_str()).collect::<Vec<_>>(), ["B3", "B4", "C5", "C6", "D7"]);
+    assert_eq!(
+        report.rejects.iter().map(|reject| reject.cell.as_str()).collect::<Vec<_>>(),
+        ["B3", "B4", "C5", "C6", "D7"]
+    );
     assert_eq!(rig.table("d,i,day").await, ["12.5,7,2025-03-04"]);
 }
 
@@ -150,5 +169,8 @@ async fn drift_is_reported_or_refused() {
     let drift: Vec<_> = evolving.run().await.drift.iter().map(Drift::to_string).collect();
     assert!(drift.len() == 4 && drift.contains(&r#"column "a" widens from integer to text"#.into()), "{drift:?}");
     let refused: Vec<_> = refusing.run().await.refused.into_iter().map(|note| note.file).collect();
-    assert_eq!((refused, refusing.table("id,a").await), (vec!["1".into(), "2".into(), "3".into()], vec!["1,1".into(), "5,2".into()]));
+    assert_eq!(
+        (refused, refusing.table("id,a").await),
+        (vec!["1".into(), "2".into(), "3".into()], vec!["1,1".into(), "5,2".into()])
+    );
 }

@@ -65,7 +65,10 @@ async fn a_number_mark_trails_by_the_lookback() {
 fn a_source_that_names_its_oldest_open_transaction_needs_no_lookback() {
     let watermark = ColumnWatermark::new("version");
     let horizon = Horizon { oldest_open: Some(Cursor::Number(95)), clock: None };
-    let mark = watermark.advance(&Mark::default(), &CompletedRead { highest: Some(Cursor::Number(100)), horizon, ..CompletedRead::default() });
+    let mark = watermark.advance(
+        &Mark::default(),
+        &CompletedRead { highest: Some(Cursor::Number(100)), horizon, ..CompletedRead::default() },
+    );
     assert_eq!(watermark.resume(&mark).from, Some(Cursor::Number(95)));
 }
 
@@ -75,7 +78,10 @@ async fn many_rows_at_one_cursor_value_are_read_again_but_never_written_again() 
     let rows = df!("n" => (0..200_000).map(|n| n / 2).collect::<Vec<i64>>(), "at" => vec![7_i64; 200_000]).unwrap();
     rig.source.put("q", day(1), &rows).unwrap();
     assert_eq!(rig.run().await.inserted, 200_000);
-    let written = || async { [Part::Rows, Part::Appended].map(|part| landfall_core::futures::executor::block_on(rig.pipeline.read(part)).unwrap()) };
+    let written = || async {
+        [Part::Rows, Part::Appended]
+            .map(|part| landfall_core::futures::executor::block_on(rig.pipeline.read(part)).unwrap())
+    };
     let before = written().await;
     for _ in 0..2 {
         assert_eq!(rig.run().await.outcomes.to_string(), "200000 unchanged");

@@ -16,9 +16,13 @@ pub(super) fn open(spec: &SourceSpec, base: &Path) -> Result<Folder> {
         None => Folder::local(base.join(&url)),
         Some((scheme, _)) if scheme == "file" => {
             let path = url::Url::parse(&url).ok().and_then(|url| url.to_file_path().ok());
-            Folder::local(path.ok_or_else(|| Error::config("a file URL needs a whole path, as in file:///data/exports"))?)
+            Folder::local(
+                path.ok_or_else(|| Error::config("a file URL needs a whole path, as in file:///data/exports"))?,
+            )
         }
-        Some((scheme, _)) => return Err(Error::config(format!("a folder's `url` is a path or a file URL, not {scheme}:"))),
+        Some((scheme, _)) => {
+            return Err(Error::config(format!("a folder's `url` is a path or a file URL, not {scheme}:")));
+        }
     };
     let options = ReadOptions {
         sheet: spec.sheet,
@@ -37,6 +41,7 @@ pub(super) fn open(spec: &SourceSpec, base: &Path) -> Result<Folder> {
     options.check()?;
     let settle = spec.settle_seconds.map(Duration::try_from_secs_f64).transpose();
     let settle = settle.map_err(|cause| Error::config("`settle_seconds` is not a length of time").caused_by(cause))?;
-    let folder = folder.options(options).include(spec.include.unwrap_or_default().0).exclude(spec.exclude.unwrap_or_default().0);
+    let folder =
+        folder.options(options).include(spec.include.unwrap_or_default().0).exclude(spec.exclude.unwrap_or_default().0);
     Ok(set(set(set(folder, spec.as_of, Folder::as_of), spec.subfolders, Folder::subfolders), settle, Folder::settle))
 }

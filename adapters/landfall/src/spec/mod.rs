@@ -1,5 +1,6 @@
 //! A pipeline as data.
 
+mod database;
 #[cfg(feature = "folder")]
 mod folder;
 mod sink;
@@ -10,8 +11,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use landfall_core::{
-    Append, ColumnRule, DateOrder, DecimalMark, Error, History, KeyCase, Mode, OnDrift, Pipeline, PipelineBuilder, Result,
-    Snapshot, Staging, Upsert, Workers,
+    Append, ColumnRule, DateOrder, DecimalMark, Error, History, KeyCase, Mode, OnDrift, Pipeline, PipelineBuilder,
+    Result, Snapshot, Staging, Upsert, Workers,
 };
 use serde::Deserialize;
 
@@ -79,7 +80,8 @@ impl Spec {
     /// Reads a TOML file. Paths in it are relative to its folder.
     pub fn from_path(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let text = std::fs::read_to_string(path).map_err(|cause| Error::config("cannot read the spec").caused_by(cause));
+        let text =
+            std::fs::read_to_string(path).map_err(|cause| Error::config("cannot read the spec").caused_by(cause));
         let spec = text.and_then(|text| Self::from_toml(&text)).map_err(|error| error.at(path.display()))?;
         Ok(spec.relative_to(path.parent().unwrap_or(path)))
     }
@@ -99,7 +101,8 @@ impl Spec {
     /// The standard stager with this spec's column settings, to add a transform to.
     pub fn staging(&self) -> Staging {
         let source = &self.source;
-        let staging = self.columns.iter().fold(Staging::new(), |staging, (name, rule)| staging.column(name, rule.clone()));
+        let staging =
+            self.columns.iter().fold(Staging::new(), |staging, (name, rule)| staging.column(name, rule.clone()));
         let staging = set(staging, source.select.clone(), |staging, select| staging.select(select.0));
         let staging = set::<_, DecimalMark>(staging, source.decimal_mark, Staging::decimal_mark);
         set::<_, DateOrder>(staging, source.date_order, Staging::date_order).null_values(source.null_values.0.clone())
@@ -115,7 +118,8 @@ impl Spec {
             Mode::Append => builder.merger(Append),
         };
         let builder = builder.key(merge.key.0).optional_key(merge.optional_key.0).key_case(merge.key_case);
-        let builder = set(builder.accept(merge.accept.0).on_drift(merge.on_drift), merge.latest_by, PipelineBuilder::latest_by);
+        let builder =
+            set(builder.accept(merge.accept.0).on_drift(merge.on_drift), merge.latest_by, PipelineBuilder::latest_by);
         let builder = set(builder, merge.deleted_when, PipelineBuilder::deleted_when);
         let builder = set(builder, merge.snapshot, PipelineBuilder::snapshot);
         let builder = set(builder, merge.max_delete_share, PipelineBuilder::max_delete_share);

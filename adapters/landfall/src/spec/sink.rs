@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use landfall_core::{Error, Result, Sink};
+use landfall_core::{Result, Sink};
 use serde::Deserialize;
 
-use super::text::{Location, scheme};
+use super::text::Location;
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -17,10 +17,6 @@ pub(super) struct SinkSpec {
 
 impl SinkSpec {
     pub(super) fn open(&self, base: &Path) -> Result<Arc<dyn Sink>> {
-        let url = self.url.expand()?;
-        match scheme(&url) {
-            Some((scheme, rest)) if scheme == "sqlite" => Ok(Arc::new(crate::Sqlite::new(super::text::sqlite_path(rest, base), &self.table))),
-            _ => Err(Error::config("the sink's `url` must start with sqlite:")),
-        }
+        Ok(Arc::new(super::database::open(&self.url.expand()?, base)?.table(&self.table)))
     }
 }

@@ -13,11 +13,15 @@ use super::text::{Location, Names};
 #[serde(rename_all = "snake_case")]
 enum Kind {
     Folder,
+    Sql,
 }
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
-#[cfg_attr(not(feature = "folder"), expect(dead_code, reason = "the keys are known even where their adapter is left out"))]
+#[cfg_attr(
+    not(feature = "folder"),
+    expect(dead_code, reason = "the keys are known even where their adapter is left out")
+)]
 pub(super) struct SourceSpec {
     #[serde(rename = "type")]
     kind: Kind,
@@ -45,13 +49,17 @@ pub(super) struct SourceSpec {
     #[cfg(feature = "folder")]
     pub limits: Option<crate::Limits>,
 
+    query: Option<String>,
     cursor: Option<String>,
     lookback_seconds: Option<u32>,
 }
 
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(untagged, expecting = "`header` is a row number, or false")]
-#[cfg_attr(not(feature = "folder"), expect(dead_code, reason = "the keys are known even where their adapter is left out"))]
+#[cfg_attr(
+    not(feature = "folder"),
+    expect(dead_code, reason = "the keys are known even where their adapter is left out")
+)]
 pub(super) enum HeaderSpec {
     Row(u64),
     Present(bool),
@@ -67,12 +75,48 @@ impl SourceSpec {
         }
     }
 
+    /// The first key that is given, but means nothing for this kind of source.
+    fn misplaced_key(&self) -> Option<&'static str> {
+        let for_folders = [
+            ("as_of", self.as_of.is_some()),
+            ("subfolders", self.subfolders.is_some()),
+            ("include", self.include.is_some()),
+            ("exclude", self.exclude.is_some()),
+            ("settle_seconds", self.settle_seconds.is_some()),
+            ("sheet", self.sheet.is_some()),
+            ("range", self.range.is_some()),
+            ("header", self.header.is_some()),
+            ("delimiter", self.delimiter.is_some()),
+            ("encoding", self.encoding.is_some()),
+            #[cfg(feature = "folder")]
+            ("short_rows", self.short_rows.is_some()),
+            #[cfg(feature = "folder")]
+            ("limits", self.limits.is_some()),
+        ];
+        let for_sql = [("query", self.query.is_some())];
+        let others = [(Kind::Folder, &for_folders[..]), (Kind::Sql, &for_sql)]
+            .into_iter()
+            .filter(|(kind, _)| *kind != self.kind);
+        others.flat_map(|(_, keys)| keys).find(|(_, given)| *given).map(|(key, _)| *key)
+    }
+
     pub(super) fn open(&self, base: &Path) -> Result<Arc<dyn Source>> {
+        if let Some(key) = self.misplaced_key() {
+            return Err(Error::config(format!(
+                "`{key}` is not a setting of a {:?} source",
+                format!("{:?}", self.kind).to_lowercase()
+            )));
+        }
         match self.kind {
             #[cfg(feature = "folder")]
             Kind::Folder => Ok(Arc::new(super::folder::open(self, base)?)),
             #[cfg(not(feature = "folder"))]
             Kind::Folder => Err(super::needs_feature("a folder source", "folder")),
+            Kind::Sql => match (super::database::open(&self.url.expand()?, base)?, &self.table, &self.query) {
+                (database, Some(table), None) => Ok(Arc::new(database.table(table))),
+                (database, None, Some(query)) => Ok(Arc::new(database.query(query))),
+                _ => Err(Error::config("a SQL source needs either `table` or `query`")),
+            },
         }
     }
 }

@@ -47,7 +47,8 @@ async fn no_damaged_file_panics_or_hangs() {
     for (name, file) in forms() {
         for round in 0..150 {
             let bytes = mutated(&file, &mut random);
-            let read = landfall::read_file(name, Cursor::new(bytes.clone()), &ReadOptions::default(), &[vec!["id".into()]]);
+            let read =
+                landfall::read_file(name, Cursor::new(bytes.clone()), &ReadOptions::default(), &[vec!["id".into()]]);
             refused += usize::from(read.collect::<Result<Vec<_>, _>>().is_err());
             if round < 10 {
                 site.put(&format!("{round} {name}"), bytes);
@@ -55,7 +56,10 @@ async fn no_damaged_file_panics_or_hangs() {
             }
         }
     }
-    assert!((500..2500).contains(&refused), "the mutations must be neither harmless nor hopeless: {refused} were refused");
+    assert!(
+        (500..2500).contains(&refused),
+        "the mutations must be neither harmless nor hopeless: {refused} were refused"
+    );
     let report = site.run().await;
     assert_eq!(report.files_loaded as usize + report.refused.len(), files);
 }
@@ -72,7 +76,8 @@ async fn a_file_past_a_limit_is_refused_and_the_message_names_the_setting() {
         ("cell_length = 8", vec![("a.xlsx", &workbook), ("a.parquet", &parquet), ("a.csv", &text)]),
     ] {
         for (name, file) in files {
-            let reason = Site::new(&format!("delimiter = '|'\nlimits = {{ {limit} }}"), BY_ID).put(name, file).refusal().await;
+            let reason =
+                Site::new(&format!("delimiter = '|'\nlimits = {{ {limit} }}"), BY_ID).put(name, file).refusal().await;
             assert_says(&reason, &format!("`limits.{}`", limit.split(' ').next().unwrap()));
         }
     }

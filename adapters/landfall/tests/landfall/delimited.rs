@@ -12,7 +12,10 @@ async fn a_row_with_too_many_or_too_few_cells_is_rejected_with_its_line() {
     let text = "id,name,qty\n1,Acme, Inc,4\n2,\"Bolt\nM4\",5\n\n3,Nut\n4,Acme, Inc,\n5,Pin,6,\n";
     let site = Site::new("", BY_ID);
     let rejects = site.put("a.csv", text).run().await.rejects;
-    assert_eq!(rejects.iter().map(|reject| (reject.line, &*reject.value)).collect::<Vec<_>>(), [(2, "1,Acme, Inc,4"), (6, "3,Nut"), (7, "4,Acme, Inc,")]);
+    assert_eq!(
+        rejects.iter().map(|reject| (reject.line, &*reject.value)).collect::<Vec<_>>(),
+        [(2, "1,Acme, Inc,4"), (6, "3,Nut"), (7, "4,Acme, Inc,")]
+    );
     assert_says(&rejects[1].reason, r#"short_rows = "pad""#);
     assert_eq!(site.table("id,name").await, ["2,Bolt\nM4", "5,Pin"]);
 
@@ -31,7 +34,10 @@ async fn a_quote_inside_a_cell_is_text() {
 async fn a_quote_that_never_closes_refuses_the_file() {
     for rest in ["3,c\n", "3,\"c\"\n"] {
         let site = Site::new("", BY_ID);
-        assert_eq!(site.put("a.csv", format!("id,name\n1,a\n2,\"b\n{rest}")).refusal().await, "cell B3: it opens with a quote that never closes");
+        assert_eq!(
+            site.put("a.csv", format!("id,name\n1,a\n2,\"b\n{rest}")).refusal().await,
+            "cell B3: it opens with a quote that never closes"
+        );
     }
 }
 
@@ -41,7 +47,10 @@ async fn a_long_file_is_typed_and_refused_as_a_whole() {
     let site = Site::new("", BY_ID);
     assert_says(&site.put("a.csv", format!("id,on,note\r\n{rows}x,13/04/2025,\"")).refusal().await, "cell C120002");
     assert_eq!(site.put("a.csv", format!("id,on,note\r\n{rows}x,13/04/2025,")).run().await.inserted, 60_001);
-    assert_eq!(site.query(r#"SELECT DISTINCT "on" || ' ' || ifnull(length(note), 0) FROM t ORDER BY 1"#), ["2025-04-03 43", "2025-04-13 0"]);
+    assert_eq!(
+        site.query(r#"SELECT DISTINCT "on" || ' ' || ifnull(length(note), 0) FROM t ORDER BY 1"#),
+        ["2025-04-03 43", "2025-04-13 0"]
+    );
 }
 
 #[tokio::test]
@@ -50,7 +59,10 @@ async fn the_report_names_an_encoding_and_a_setting_overrides_it() {
     let site = Site::new("", BY_ID);
     assert!(site.put("a.csv", &bytes).run().await.notes.contains(&"a.csv: it was read as windows-1251".into()));
     assert_eq!(site.table("город").await, ["Москва, центр города"]);
-    assert_says(&Site::new("encoding = 'utf-8'", BY_ID).put("a.csv", &bytes).refusal().await, "line 1 is not valid UTF-8");
+    assert_says(
+        &Site::new("encoding = 'utf-8'", BY_ID).put("a.csv", &bytes).refusal().await,
+        "line 1 is not valid UTF-8",
+    );
 
     let unmarked = crate::fixtures::utf16("id,x\n1,a\n");
     assert_says(&Site::new("", BY_ID).put("a.csv", &unmarked).refusal().await, "set `encoding`");
@@ -61,7 +73,10 @@ async fn the_report_names_an_encoding_and_a_setting_overrides_it() {
 async fn the_header_is_found_given_or_absent() {
     let titled = "Stock list\nExported:,2025-03-04\n\nname,qty,bin\nBolt,5,A\nNut,6,B\nname,qty,bin\nPin,7,C\n";
     for source in ["", "header = 4"] {
-        assert_eq!(Site::new(source, APPEND).put("a.csv", titled).loaded("name,qty,_line").await, ["Bolt,5,5", "Nut,6,6", "Pin,7,8"]);
+        assert_eq!(
+            Site::new(source, APPEND).put("a.csv", titled).loaded("name,qty,_line").await,
+            ["Bolt,5,5", "Nut,6,6", "Pin,7,8"]
+        );
     }
     assert_says(&Site::new("", APPEND).put("a.csv", "1,2\n3,4\n").refusal().await, "set `header` to false");
     assert_eq!(Site::new("header = false", APPEND).put("a.csv", "1,2\n3,4\n").loaded("column_2").await, ["2", "4"]);

@@ -94,15 +94,21 @@ pub(crate) fn edited(file: &[u8], part: &str, from: &str, to: &str) -> Vec<u8> {
 pub(crate) fn ods(lines: &[&str]) -> Vec<u8> {
     let cell = |cell: &Cell<'_>| match *cell {
         Cell::Empty => "<table:table-cell/>".into(),
-        Cell::Text(text) => format!(r#"<table:table-cell office:value-type="string"><text:p>{text}</text:p></table:table-cell>"#),
+        Cell::Text(text) => {
+            format!(r#"<table:table-cell office:value-type="string"><text:p>{text}</text:p></table:table-cell>"#)
+        }
         Cell::Number(number) => format!(r#"<table:table-cell office:value-type="float" office:value="{number}"/>"#),
-        Cell::Truth(truth) => format!(r#"<table:table-cell office:value-type="boolean" office:boolean-value="{truth}"/>"#),
+        Cell::Truth(truth) => {
+            format!(r#"<table:table-cell office:value-type="boolean" office:boolean-value="{truth}"/>"#)
+        }
         Cell::Date(serial) => {
             let time = landfall::Value::Timestamp(((serial - 25_569.0) * 86_400.0).round() as i64 * landfall::SECOND);
             format!(r#"<table:table-cell office:value-type="date" office:date-value="{time}"/>"#)
         }
     };
-    let row = |row: &Vec<Cell<'_>>| format!("<table:table-row>{}</table:table-row>", row.iter().map(cell).collect::<String>());
+    let row = |row: &Vec<Cell<'_>>| {
+        format!("<table:table-row>{}</table:table-row>", row.iter().map(cell).collect::<String>())
+    };
     let space = |name| format!(r#"xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0""#);
     let content = format!(
         r#"<office:document-content {} {} {}><office:body><office:spreadsheet><table:table table:name="Sheet1">{}</table:table></office:spreadsheet></office:body></office:document-content>"#,
@@ -112,7 +118,11 @@ pub(crate) fn ods(lines: &[&str]) -> Vec<u8> {
         rows(lines).iter().map(row).collect::<String>()
     );
     let manifest = format!("<manifest:manifest {}/>", space("manifest"));
-    zipped([("mimetype", "application/vnd.oasis.opendocument.spreadsheet".into()), ("META-INF/manifest.xml", manifest.into()), ("content.xml", content.into())])
+    zipped([
+        ("mimetype", "application/vnd.oasis.opendocument.spreadsheet".into()),
+        ("META-INF/manifest.xml", manifest.into()),
+        ("content.xml", content.into()),
+    ])
 }
 
 pub(crate) fn utf16(text: &str) -> Vec<u8> {
@@ -141,7 +151,9 @@ pub(crate) fn xls(lines: &[&str], table: Option<u16>) -> Vec<u8> {
         let at = |format| shorts(&[row as u16, column, format]);
         stream.extend(match cell {
             Cell::Empty => continue,
-            Cell::Text(text) => record(0x0204, &[at(0), shorts(&[text.encode_utf16().count() as u16]), vec![1], utf16(text)].concat()),
+            Cell::Text(text) => {
+                record(0x0204, &[at(0), shorts(&[text.encode_utf16().count() as u16]), vec![1], utf16(text)].concat())
+            }
             Cell::Number(number) => record(0x0203, &[at(0), number.to_le_bytes().into()].concat()),
             Cell::Date(serial) => record(0x0203, &[at(1), serial.to_le_bytes().into()].concat()),
             Cell::Truth(truth) => record(0x0205, &[at(0), vec![truth.into(), 0]].concat()),
@@ -150,21 +162,30 @@ pub(crate) fn xls(lines: &[&str], table: Option<u16>) -> Vec<u8> {
     if let Some(last) = table {
         let range = shorts(&[0, last, 0, rows[0].len() as u16 - 1]);
         let feature = [shorts(&[0, 0, 1, 0, 1, 0, 0, 0]), vec![0; 48], vec![2, 0, 0], b"T1".into()].concat();
-        stream.extend(record(0x0872, &[shorts(&[0x0872, 1]), range.clone(), vec![5, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0], range, feature].concat()));
+        stream.extend(record(
+            0x0872,
+            &[shorts(&[0x0872, 1]), range.clone(), vec![5, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0], range, feature]
+                .concat(),
+        ));
     }
     compound_file("Workbook", &[stream, record(0x000a, &[])].concat())
 }
 
 /// An xlsb file whose second cell format is a date.
 pub(crate) fn xlsb(lines: &[&str]) -> Vec<u8> {
-    let varint = |number: usize| if number < 128 { vec![number as u8] } else { vec![number as u8 | 0x80, (number >> 7) as u8] };
+    let varint =
+        |number: usize| if number < 128 { vec![number as u8] } else { vec![number as u8 | 0x80, (number >> 7) as u8] };
     let record = |kind, body: &[u8]| [varint(kind), varint(body.len()), body.into()].concat();
     let words = |numbers: &[u32]| numbers.iter().flat_map(|number| number.to_le_bytes()).collect::<Vec<_>>();
     let text = |text: &str| [words(&[text.encode_utf16().count() as u32]), utf16(text)].concat();
     let sheet_entry = record(156, &[words(&[0, 1]), text("rId1"), text("Sheet1")].concat());
-    let workbook = [record(131, &[]), record(143, &[]), sheet_entry, record(144, &[]), record(157, &[0; 26]), record(132, &[])].concat();
+    let workbook =
+        [record(131, &[]), record(143, &[]), sheet_entry, record(144, &[]), record(157, &[0; 26]), record(132, &[])]
+            .concat();
     let format = |number: u32| record(47, &words(&[number << 16, 0, 0, 0]));
-    let styles = [record(278, &[]), record(617, &words(&[2])), format(0), format(22), record(618, &[]), record(279, &[])].concat();
+    let styles =
+        [record(278, &[]), record(617, &words(&[2])), format(0), format(22), record(618, &[]), record(279, &[])]
+            .concat();
     let mut sheet = [record(129, &[]), record(148, &words(&[0, 0, 0, 0])), record(145, &[])].concat();
     for (row, column, cell) in cells(&rows(lines)) {
         let at = |format| words(&[column.into(), format]);

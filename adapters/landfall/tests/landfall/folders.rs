@@ -19,7 +19,8 @@ impl SourceFixture for OneFile {
     }
 
     async fn set(&self, rows: &[(String, i64)]) {
-        let rows: String = rows.iter().map(|(id, version)| format!("\"{}\",{version}\n", id.replace('"', "\"\""))).collect();
+        let rows: String =
+            rows.iter().map(|(id, version)| format!("\"{}\",{version}\n", id.replace('"', "\"\""))).collect();
         self.0.put(&"in/box/rows.csv".into(), format!("id,version\n{rows}").into()).await.unwrap();
         self.0.put(&"in/boxes/other.csv".into(), "id,version\nother,1".into()).await.unwrap();
     }
@@ -29,14 +30,17 @@ impl SourceFixture for OneFile {
 async fn a_folder_conforms_in_memory_and_on_disk() {
     let scratch = tempfile::tempdir().unwrap();
     check(&OneFile(Arc::new(InMemory::new()))).await;
-    check(&OneFile(Arc::new(landfall::object_store::local::LocalFileSystem::new_with_prefix(scratch.path()).unwrap()))).await;
+    check(&OneFile(Arc::new(landfall::object_store::local::LocalFileSystem::new_with_prefix(scratch.path()).unwrap())))
+        .await;
 }
 
 #[tokio::test]
 async fn lock_and_system_files_are_ignored_and_other_files_are_listed() {
     let site = Site::new("", BY_ID);
     site.put("stock.xlsx", xlsx(&["id", "1"]));
-    ["~$stock.xlsx", ".DS_Store", "desktop.ini", "__MACOSX/._stock.xlsx"].iter().for_each(|name| _ = site.put(name, "x"));
+    ["~$stock.xlsx", ".DS_Store", "desktop.ini", "__MACOSX/._stock.xlsx"]
+        .iter()
+        .for_each(|name| _ = site.put(name, "x"));
     let report = site.run().await;
     assert_eq!((report.is_clean(), report.files_loaded, report.skipped.len()), (true, 1, 0));
     let report = site.put("notes.pdf", "x").run().await;
@@ -52,7 +56,9 @@ async fn patterns_and_subfolders_choose_the_files() {
         ("include = ['north/*']", &["north/b.csv", "north/c.tsv"]),
     ] {
         let site = Site::new(source, BY_ID);
-        ["a 100% #x.csv", "north/b.csv", "north/c.tsv", "Archive/old.csv"].iter().for_each(|name| _ = site.put(name, format!("id\n{name}")));
+        ["a 100% #x.csv", "north/b.csv", "north/c.tsv", "Archive/old.csv"]
+            .iter()
+            .for_each(|name| _ = site.put(name, format!("id\n{name}")));
         assert_eq!(site.run().await.skipped.len(), 4 - expected.len());
         assert_eq!(site.table("_file").await, expected);
     }

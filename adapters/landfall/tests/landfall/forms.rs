@@ -99,7 +99,11 @@ async fn the_machines_locale_and_time_zone_do_not_matter() {
         return check_every_form().await;
     }
     for (zone, locale) in [("JST-9", "de_DE.UTF-8"), ("EST5", "tr_TR.ISO-8859-9")] {
-        let output = in_child("forms::the_machines_locale_and_time_zone_do_not_matter", "").env("TZ", zone).env("LC_ALL", locale).output().unwrap();
+        let output = in_child("forms::the_machines_locale_and_time_zone_do_not_matter", "")
+            .env("TZ", zone)
+            .env("LC_ALL", locale)
+            .output()
+            .unwrap();
         assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
     }
 }

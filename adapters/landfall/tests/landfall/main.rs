@@ -8,6 +8,8 @@ mod folders;
 mod forms;
 mod main_job;
 mod processes;
+#[cfg(any(feature = "postgres", feature = "mssql"))]
+mod servers;
 mod site;
 mod spec;
 mod sqlite;

@@ -61,8 +61,24 @@ async fn the_json_report_has_the_documented_fields() {
     let site = Site::new("", LATEST);
     let report = site.put("a.xlsx", xlsx(&["id|modified", "1|@45000", "2|soon"])).put("b.xlsx", "").run().await;
     let json = serde_json::to_value(&report).unwrap();
-    let counts = ["rows_read", "inserted", "updated", "deleted", "unchanged", "stale", "duplicates", "filtered", "rejected", "ties", "removed", "files_loaded"];
+    let counts = [
+        "rows_read",
+        "inserted",
+        "updated",
+        "deleted",
+        "unchanged",
+        "stale",
+        "duplicates",
+        "filtered",
+        "rejected",
+        "ties",
+        "removed",
+        "files_loaded",
+    ];
     assert_eq!(counts.map(|name| json[name].as_u64().unwrap()), [2, 1, 0, 0, 0, 0, 0, 0, 1, 0, 0, 1]);
-    assert_eq!(["file", "sheet", "cell", "value"].map(|name| json["rejects"][0][name].as_str().unwrap()), ["a.xlsx", "Sheet1", "B3", "soon"]);
+    assert_eq!(
+        ["file", "sheet", "cell", "value"].map(|name| json["rejects"][0][name].as_str().unwrap()),
+        ["a.xlsx", "Sheet1", "B3", "soon"]
+    );
     assert_eq!(json["refused"][0]["file"], "b.xlsx");
 }

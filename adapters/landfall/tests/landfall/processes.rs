@@ -24,14 +24,18 @@ pub(crate) async fn ran_as_child() -> bool {
             println!("\nhalf written");
         }
     };
-    let pipeline = Spec::from_path(spec).unwrap().builder().unwrap().memory(1 << 20).on_progress(announce).build().unwrap();
+    let pipeline =
+        Spec::from_path(spec).unwrap().builder().unwrap().memory(1 << 20).on_progress(announce).build().unwrap();
     println!("\nloaded {}", pipeline.run().await.unwrap().inserted);
     true
 }
 
 pub(crate) fn fill(site: &Site, first_file: u32) {
     for file in first_file..first_file + 4 {
-        site.put(&format!("{file}.csv"), (0..5000).fold("id,file".to_string(), |rows, id| format!("{rows}\n{id},{file}")));
+        site.put(
+            &format!("{file}.csv"),
+            (0..5000).fold("id,file".to_string(), |rows, id| format!("{rows}\n{id},{file}")),
+        );
     }
 }
 
@@ -77,7 +81,11 @@ pub(crate) async fn race(test: &str, site: &Site, processes: usize) {
 #[tokio::test]
 async fn a_killed_run_leaves_nothing_and_the_next_finishes_its_work() {
     if !ran_as_child().await {
-        kill_and_run_again("processes::a_killed_run_leaves_nothing_and_the_next_finishes_its_work", &Site::new("", APPEND)).await;
+        kill_and_run_again(
+            "processes::a_killed_run_leaves_nothing_and_the_next_finishes_its_work",
+            &Site::new("", APPEND),
+        )
+        .await;
     }
 }
 

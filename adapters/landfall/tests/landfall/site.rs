@@ -22,7 +22,9 @@ impl Site {
     }
 
     pub(crate) fn configure(&self, source: &str, merge: &str, url: &str, table: &str) {
-        let spec = format!("name = 't'\n[source]\ntype = 'folder'\nurl = 'drop'\n{source}\n[merge]\n{merge}\n[sink]\nurl = '{url}'\ntable = '{table}'\n");
+        let spec = format!(
+            "name = 't'\n[source]\ntype = 'folder'\nurl = 'drop'\n{source}\n[merge]\n{merge}\n[sink]\nurl = '{url}'\ntable = '{table}'\n"
+        );
         std::fs::write(self.path("spec.toml"), spec).unwrap();
     }
 
@@ -35,7 +37,12 @@ impl Site {
         let path = self.path("drop").join(name);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(&path, bytes).unwrap();
-        std::fs::File::options().write(true).open(path).unwrap().set_modified(SystemTime::now() - Duration::from_secs(60)).unwrap();
+        std::fs::File::options()
+            .write(true)
+            .open(path)
+            .unwrap()
+            .set_modified(SystemTime::now() - Duration::from_secs(60))
+            .unwrap();
         self
     }
 

@@ -36,12 +36,21 @@ fn a_misspelt_key_or_value_names_its_line_and_the_nearest() {
 fn settings_that_cannot_work_are_errors_before_any_run() {
     assert_says(&error(r#"url = "drop""#, "url = 'drop'\ncursor = 'modifiedon'"), "a folder takes no `cursor`");
     assert_says(&error(r#"url = "drop""#, "url = 'drop'\nrange = '5:A'"), "`range`");
-    assert_says(&error("sqlite:contacts.db", "sqlite:${LANDFALL_NO_SUCH_VARIABLE}"), "LANDFALL_NO_SUCH_VARIABLE is not set");
+    assert_says(
+        &error("sqlite:contacts.db", "sqlite:${LANDFALL_NO_SUCH_VARIABLE}"),
+        "LANDFALL_NO_SUCH_VARIABLE is not set",
+    );
 }
 
 #[test]
 fn no_message_shows_a_password() {
-    for url in [r#""oracle://u:hunter2@h/db""#, r#""postgres://u:hunter2@h"#, r#"["hunter2"]"#, r#""postgres://u:hunter2@h:port/db""#, r#""mssql://u:hunter2@h:port""#] {
+    for url in [
+        r#""oracle://u:hunter2@h/db""#,
+        r#""postgres://u:hunter2@h"#,
+        r#"["hunter2"]"#,
+        r#""postgres://u:hunter2@h:port/db""#,
+        r#""mssql://u:hunter2@h:port""#,
+    ] {
         let message = error(r#""sqlite:contacts.db""#, url);
         assert!(!message.contains("hunter2"), "{message}");
     }

@@ -6,22 +6,24 @@ mod conformance {
     use std::sync::atomic::{AtomicU32, Ordering};
 
     /// A file under the build's own scratch folder, which must outlast the sink.
-    fn fresh() -> landfall::Sqlite {
+    fn fresh() -> landfall::SqlTable {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let test = std::thread::current().name().unwrap().replace(':', "");
-        let path = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{test}-{}.db", COUNT.fetch_add(1, Ordering::Relaxed)));
+        let path = std::path::Path::new(env!("CARGO_TARGET_TMPDIR"))
+            .join(format!("{test}-{}.db", COUNT.fetch_add(1, Ordering::Relaxed)));
         drop(std::fs::remove_file(&path));
-        landfall::Sqlite::new(path, "it's a \"table\"")
+        landfall::Database::sqlite(path).table("it's a \"table\"")
     }
 
-    landfall::sink_conformance!(#[tokio::test] fresh());
+    landfall::sink_conformance!(fresh(), #[tokio::test]);
 }
 
 #[tokio::test]
 async fn times_are_iso_text_and_decimals_plain_text() {
     let site = Site::new("[columns]\nprice = { type = 'decimal(18,2)' }", BY_ID);
     site.put("a.csv", "id,price,tiny,at,utc\n61,1200.5,1e-7,2025-03-04 05:06,2025-03-04T05:06+01:00").run().await;
-    let stored = site.query("SELECT concat_ws(' ', quote(id), quote(price), quote(tiny), quote(at), quote(utc)) FROM t");
+    let stored =
+        site.query("SELECT concat_ws(' ', quote(id), quote(price), quote(tiny), quote(at), quote(utc)) FROM t");
     assert_eq!(stored, ["'61' '1200.50' '0.0000001' '2025-03-04T05:06:00' '2025-03-04T04:06:00+00:00'"]);
 }
 
@@ -34,7 +36,10 @@ async fn widening_keeps_the_order_of_columns_and_the_users_indexes_views_and_chi
     site.database().execute_batch(extras).unwrap();
     site.put("b.csv", "id,qty,name\n2,007,b").run().await;
     assert_eq!(site.query("SELECT quote(qty) FROM v ORDER BY qty"), ["'007'", "'5'"]);
-    assert_eq!(site.query("SELECT name || ' ' || type FROM pragma_table_info('t') LIMIT 3"), ["id TEXT", "qty TEXT", "name TEXT"]);
+    assert_eq!(
+        site.query("SELECT name || ' ' || type FROM pragma_table_info('t') LIMIT 3"),
+        ["id TEXT", "qty TEXT", "name TEXT"]
+    );
     assert_eq!(site.query("PRAGMA integrity_check"), ["ok"]);
     site.pipeline().rebuild(Losses::Refuse).await.unwrap();
     assert_eq!(site.query("SELECT id FROM child"), ["1"]);
@@ -49,8 +54,14 @@ async fn an_existing_table_is_used_as_it_is() {
     let rows = "ID,qty,at,price\n1,6,2025-03-09,1\n2,7,2001-01-01,1\n3,8,2025-01-01,1\n3,-1,2025-01-02,1\n4,1.5,2025-01-01,1\n5,1,2025-01-01,1234567890123456789.01";
     let report = site.put("a.csv", rows).run().await;
     assert_eq!(report.outcomes.to_string(), "1 inserted, 1 updated, 1 stale, 3 rejected");
-    assert!(report.rejects.iter().any(|reject| reject.line == 5 && reject.reason.contains("CHECK constraint")), "{report}");
-    assert_eq!(site.query("SELECT concat_ws(' ', n, id, qty, note) FROM t"), ["9 1 5 mine", "10 2 7 mine", "11 3 8 new"]);
+    assert!(
+        report.rejects.iter().any(|reject| reject.line == 5 && reject.reason.contains("CHECK constraint")),
+        "{report}"
+    );
+    assert_eq!(
+        site.query("SELECT concat_ws(' ', n, id, qty, note) FROM t"),
+        ["9 1 5 mine", "10 2 7 mine", "11 3 8 new"]
+    );
     assert_eq!(site.query("SELECT group_concat(name) FROM pragma_table_info('t')"), ["n,id,qty,at,note,price"]);
     assert_says(&site.pipeline().rebuild(Losses::Accept).await.unwrap_err().to_string(), "did not create this table");
 }
@@ -59,9 +70,14 @@ async fn an_existing_table_is_used_as_it_is() {
 async fn an_existing_table_with_no_place_for_versions_has_them_kept_beside_it() {
     let site = Site::new("as_of = '%Y-%m-%d'", BY_ID);
     let guid = "0A1B2C3D-0000-4000-8000-00000000ABCD";
-    site.database().execute_batch(&format!("CREATE TABLE t (id TEXT, x TEXT); INSERT INTO t VALUES ('{guid}', 'mine')")).unwrap();
+    site.database()
+        .execute_batch(&format!("CREATE TABLE t (id TEXT, x TEXT); INSERT INTO t VALUES ('{guid}', 'mine')"))
+        .unwrap();
     for (day, value, outcome) in [(1, "a", "1 updated"), (3, "a", "1 unchanged"), (2, "b", "1 stale")] {
-        assert_eq!(site.put(&format!("2025-01-0{day}.csv"), format!("id,x\n{guid},{value}")).run().await.outcomes.to_string(), outcome);
+        assert_eq!(
+            site.put(&format!("2025-01-0{day}.csv"), format!("id,x\n{guid},{value}")).run().await.outcomes.to_string(),
+            outcome
+        );
     }
     assert_eq!(site.query("SELECT id || x FROM t"), [format!("{guid}a")]);
     assert_eq!(site.pipeline().explain(&[guid]).await.unwrap().rows[0].file.as_deref(), Some("2025-01-03.csv"));
@@ -70,7 +86,9 @@ async fn an_existing_table_with_no_place_for_versions_has_them_kept_beside_it() 
 #[tokio::test]
 async fn a_table_that_ignores_case_is_refused_unless_the_key_does_too() {
     let site = Site::new("", BY_ID);
-    site.database().execute_batch("CREATE TABLE t (id TEXT COLLATE NOCASE PRIMARY KEY, x); INSERT INTO t VALUES ('Äx1', 'old')").unwrap();
+    site.database()
+        .execute_batch("CREATE TABLE t (id TEXT COLLATE NOCASE PRIMARY KEY, x); INSERT INTO t VALUES ('Äx1', 'old')")
+        .unwrap();
     site.put("a.csv", "id,x\näX1,new");
     assert_says(&site.pipeline().run().await.unwrap_err().to_string(), "set `key_case`");
     site.configure("", &format!("{BY_ID}\nkey_case = 'ignore'"), "sqlite:out.db", "t");
@@ -96,4 +114,41 @@ async fn a_table_that_was_dropped_by_hand_is_not_left_empty() {
     site.database().execute_batch("DROP TABLE t").unwrap();
     assert_says(&site.pipeline().run().await.unwrap_err().to_string(), "rebuild it");
     assert_eq!(site.pipeline().rebuild(Losses::Refuse).await.unwrap().inserted, 1);
+}
+
+struct Table(Site);
+
+#[landfall::async_trait]
+impl landfall::testing::source::SourceFixture for Table {
+    fn source(&self) -> std::sync::Arc<dyn landfall::Source> {
+        std::sync::Arc::new(landfall::Database::sqlite(self.0.path("out.db")).table("rows"))
+    }
+
+    async fn set(&self, rows: &[(String, i64)]) {
+        let db = self.0.database();
+        db.execute_batch("BEGIN; DROP TABLE IF EXISTS rows; CREATE TABLE rows (id TEXT, version)").unwrap();
+        rows.iter().for_each(|(id, version)| _ = db.execute("INSERT INTO rows VALUES (?, ?)", (id, version)).unwrap());
+        db.execute_batch("COMMIT").unwrap();
+    }
+}
+
+#[tokio::test]
+async fn the_source_conforms() {
+    landfall::testing::source::check(&Table(Site::new("", BY_ID))).await;
+}
+
+#[tokio::test]
+async fn a_cursor_on_text_finds_times_in_any_spelling_within_one_file() {
+    let site = Site::new("", BY_ID);
+    let spec = "name = 'p'\nsource = { type = 'sql', url = 'sqlite:out.db', query = 'SELECT * FROM s', cursor = 'at' }
+        merge.type = 'append'\nsink = { url = 'sqlite:out.db', table = 't' }";
+    let pipeline = landfall::Spec::from_toml(spec).unwrap().relative_to(site.path("")).build().unwrap();
+    site.database()
+        .execute_batch("CREATE TABLE s (at TEXT); INSERT INTO s VALUES ('2024-01-01'), ('2025-03-20T09:00:00')")
+        .unwrap();
+    pipeline.run().await.unwrap();
+    site.database()
+        .execute_batch("INSERT INTO s VALUES ('2025-03-20 09:30:00'), ('13/04/2025 10:00'), (NULL)")
+        .unwrap();
+    assert_eq!(pipeline.run().await.unwrap().outcomes.to_string(), "3 inserted, 1 unchanged");
 }

@@ -9,7 +9,9 @@ const SHEET: &str = "xl/worksheets/sheet1.xml";
 /// Makes some rows of a sheet an Excel table with the columns `id` and `qty`.
 fn with_table(mut sheet: Worksheet, name: &str, rows: (u32, u32), totals: bool) -> Worksheet {
     let columns = [TableColumn::new().set_header("id").set_total_label("Total"), TableColumn::new().set_header("qty")];
-    sheet.add_table(rows.0, 0, rows.1, 1, &Table::new().set_name(name).set_columns(&columns).set_total_row(totals)).unwrap();
+    sheet
+        .add_table(rows.0, 0, rows.1, 1, &Table::new().set_name(name).set_columns(&columns).set_total_row(totals))
+        .unwrap();
     sheet
 }
 
@@ -20,9 +22,13 @@ async fn a_dynamics_export_is_read_from_its_visible_sheet_with_its_hidden_column
     cases.set_column_range_hidden(0, 2).unwrap();
     let mut hidden = sheet("hiddenSheet", &["incident:sum:incidentid=x", "(Do Not Modify) Case|High|Low"]);
     hidden.set_very_hidden(true);
-    let site = Site::new("", "type = 'upsert'\nkey = '(Do Not Modify) Case'\nlatest_by = '(Do Not Modify) Modified On'");
+    let site =
+        Site::new("", "type = 'upsert'\nkey = '(Do Not Modify) Case'\nlatest_by = '(Do Not Modify) Modified On'");
     site.put("cases.xlsx", book([cases, hidden]));
-    assert_eq!(site.loaded("(Do Not Modify) Case,Title,_sheet").await, ["0a1b2c3d-0000-4000-8000-00000000abcd,Leak,Active Cases"]);
+    assert_eq!(
+        site.loaded("(Do Not Modify) Case,Title,_sheet").await,
+        ["0a1b2c3d-0000-4000-8000-00000000abcd,Leak,Active Cases"]
+    );
 }
 
 #[tokio::test]
@@ -88,7 +94,8 @@ async fn an_excel_table_keeps_its_notes_and_totals_out() {
 
 #[tokio::test]
 async fn several_tables_need_a_name() {
-    let both = with_table(with_table(sheet("S", &["", "1|5", "", "", "2|6"]), "North", (0, 1), false), "South", (3, 4), false);
+    let both =
+        with_table(with_table(sheet("S", &["", "1|5", "", "", "2|6"]), "North", (0, 1), false), "South", (3, 4), false);
     let file = book([sheet("Notes", &["Read me"]), both]);
     assert_says(&Site::new("", BY_ID).put("a.xlsx", &file).refusal().await, "set `table`");
     assert_eq!(Site::new("table = 'south'", BY_ID).put("a.xlsx", &file).loaded("id").await, ["2"]);
@@ -97,12 +104,21 @@ async fn several_tables_need_a_name() {
 
 #[tokio::test]
 async fn the_sheet_with_the_key_is_read_and_several_need_a_name() {
-    let sheets = || [sheet("Notes", &["Read|me", "first|please"]), sheet("North", &["id|qty", "1|5"]), sheet("South", &["qty|id", "6|2"])];
+    let sheets = || {
+        [
+            sheet("Notes", &["Read|me", "first|please"]),
+            sheet("North", &["id|qty", "1|5"]),
+            sheet("South", &["qty|id", "6|2"]),
+        ]
+    };
     assert_eq!(Site::new("", BY_ID).put("a.xlsx", book(sheets().into_iter().take(2))).loaded("id").await, ["1"]);
     let file = book(sheets());
     assert_says(&Site::new("", BY_ID).put("a.xlsx", &file).refusal().await, r#"("North", "South"); set `sheet`"#);
     assert_eq!(Site::new("sheet = 'south'", BY_ID).put("a.xlsx", &file).loaded("id").await, ["2"]);
-    assert_eq!(Site::new("sheet = '*'", BY_ID).put("a.xlsx", &file).loaded("id,qty,_sheet").await, ["1,5,North", "2,6,South"]);
+    assert_eq!(
+        Site::new("sheet = '*'", BY_ID).put("a.xlsx", &file).loaded("id,qty,_sheet").await,
+        ["1,5,North", "2,6,South"]
+    );
     assert_says(&Site::new("", APPEND).put("a.xlsx", &file).refusal().await, "set `sheet`");
 }
 
@@ -115,7 +131,10 @@ async fn blank_and_repeated_headers_keep_their_columns() {
 
 #[tokio::test]
 async fn an_encrypted_workbook_or_a_web_page_is_refused_with_its_cause() {
-    assert_says(&Site::new("", BY_ID).put("a.xlsx", compound_file("EncryptedPackage", &[7; 99])).refusal().await, "password");
+    assert_says(
+        &Site::new("", BY_ID).put("a.xlsx", compound_file("EncryptedPackage", &[7; 99])).refusal().await,
+        "password",
+    );
     assert_says(&Site::new("", BY_ID).put("a.xls", "<html><table><tr><td>id").refusal().await, "web page");
 }
 
@@ -125,7 +144,10 @@ async fn rejects_export_to_a_workbook_in_which_a_formula_stays_text() {
     site.put("a.csv", "id,qty\n1,=1+1\n2,5\n").run().await;
     let file = landfall::rejects_workbook(&site.pipeline().rejects().await.unwrap()).unwrap();
     assert!(unzipped(&file).iter().all(|(_, part)| !String::from_utf8_lossy(part).contains("<f>")));
-    let batch = landfall::read_file("r.xlsx", std::io::Cursor::new(file), &ReadOptions::default(), &[]).next().unwrap().unwrap();
+    let batch = landfall::read_file("r.xlsx", std::io::Cursor::new(file), &ReadOptions::default(), &[])
+        .next()
+        .unwrap()
+        .unwrap();
     let row: Vec<_> = [0, 2, 3].map(|field| batch.values(field).next().unwrap()).into();
     assert_eq!(row, ["a.csv", "B2", "=1+1"].map(Value::Text));
 }

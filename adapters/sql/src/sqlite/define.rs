@@ -10,22 +10,26 @@ use rusqlite::{Connection, OptionalExtension};
 use super::values::{self, Quirks, declared_type, type_name};
 use super::{failed, list, quote};
 
-/// A table's columns and their quirks, or `None` if there is no such table.
-pub(super) fn describe(db: &Connection, table: &str) -> rusqlite::Result<Option<(Vec<ColumnDef>, HashMap<String, Quirks>)>> {
+/// A table's columns and their quirks. There are none if there is no such table.
+pub(super) fn describe(db: &Connection, table: &str) -> rusqlite::Result<(Vec<ColumnDef>, HashMap<String, Quirks>)> {
     let mut info = db.prepare_cached(r#"SELECT name, type, "notnull", hidden FROM pragma_table_xinfo(?)"#)?;
     let found = info.query_map([table], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?)))?;
     let found: Vec<(String, String, bool, i64)> = found.collect::<Result<_, _>>()?;
     let (mut columns, mut quirks) = (Vec::new(), HashMap::new());
     for (name, declared, not_null, hidden) in found {
         let ty = declared_type(&declared);
-        let is_open = matches!(ty, None | Some(Type::Timestamp | Type::TimestampUtc)) && !landfall_core::names::is_reserved(&name);
+        let is_open = matches!(ty, None | Some(Type::Timestamp | Type::TimestampUtc))
+            && !landfall_core::names::is_reserved(&name);
         let sample = if is_open && !table.starts_with("_landfall_") { sample(db, table, &name)? } else { None };
-        let mut column = ColumnDef::new(&name, ty.unwrap_or(match sample {
-            Some(Owned::Integer(_)) => Type::Integer,
-            Some(Owned::Real(_)) => Type::Float,
-            Some(Owned::Blob(_)) => Type::Binary,
-            _ => Type::Text,
-        }));
+        let mut column = ColumnDef::new(
+            &name,
+            ty.unwrap_or(match sample {
+                Some(Owned::Integer(_)) => Type::Integer,
+                Some(Owned::Real(_)) => Type::Float,
+                Some(Owned::Blob(_)) => Type::Binary,
+                _ => Type::Text,
+            }),
+        );
         (column.nullable, column.generated) = (!not_null, hidden > 1);
         let collation = db.column_metadata(None, table, name.as_str()).ok().and_then(|metadata| metadata.1);
         column.ignores_case = collation.is_some_and(|collation| collation.to_bytes().eq_ignore_ascii_case(b"nocase"));
@@ -33,11 +37,15 @@ pub(super) fn describe(db: &Connection, table: &str) -> rusqlite::Result<Option<
         quirks.insert(name, Quirks::of(&declared, text));
         columns.push(column);
     }
-    Ok((!columns.is_empty()).then_some((columns, quirks)))
+    Ok((columns, quirks))
 }
 
 fn sample(db: &Connection, table: &str, column: &str) -> rusqlite::Result<Option<Owned>> {
-    let sql = format!("SELECT value FROM (SELECT {} AS value FROM {} LIMIT 1000) WHERE value IS NOT NULL", quote(column), quote(table));
+    let sql = format!(
+        "SELECT value FROM (SELECT {} AS value FROM {} LIMIT 1000) WHERE value IS NOT NULL",
+        quote(column),
+        quote(table)
+    );
     db.query_row(&sql, [], |row| row.get(0)).optional()
 }
 
@@ -46,7 +54,8 @@ fn definition(column: &ColumnDef) -> String {
 }
 
 pub(super) fn create(db: &Connection, name: &str, table: &Table) -> rusqlite::Result<()> {
-    let columns = table.columns.iter().map(|column| definition(column) + if column.nullable { "" } else { " NOT NULL" });
+    let columns =
+        table.columns.iter().map(|column| definition(column) + if column.nullable { "" } else { " NOT NULL" });
     let columns = columns.collect::<Vec<_>>().join(", ");
     db.execute_batch(&format!("CREATE TABLE {} ({columns}, PRIMARY KEY ({}))", quote(name), list(&table.key)))
 }
@@ -54,7 +63,8 @@ pub(super) fn create(db: &Connection, name: &str, table: &Table) -> rusqlite::Re
 /// Gives someone else's table an index on the key if it has none, since every lookup would otherwise read all of it.
 pub(super) fn index_key(db: &Connection, name: &str, key: &[String]) -> rusqlite::Result<()> {
     let conditions: Vec<_> = key.iter().map(|column| format!("{} IS ?", quote(column))).collect();
-    let mut plan = db.prepare(&format!("EXPLAIN QUERY PLAN SELECT * FROM {} WHERE {}", quote(name), conditions.join(" AND ")))?;
+    let mut plan =
+        db.prepare(&format!("EXPLAIN QUERY PLAN SELECT * FROM {} WHERE {}", quote(name), conditions.join(" AND ")))?;
     let step = plan.raw_query().next()?.map(|step| step.get::<_, String>(3)).transpose()?;
     if step.is_some_and(|step| step.starts_with("SCAN")) {
         let index = quote(&format!("_landfall_index_{name}"));
@@ -66,7 +76,9 @@ pub(super) fn index_key(db: &Connection, name: &str, key: &[String]) -> rusqlite
 pub(super) fn alter(db: &Connection, name: &str, old: &Table, new: &Table) -> Result<()> {
     for column in &new.columns {
         match old.find(&column.name) {
-            None => db.execute_batch(&format!("ALTER TABLE {} ADD COLUMN {}", quote(name), definition(column))).map_err(failed)?,
+            None => db
+                .execute_batch(&format!("ALTER TABLE {} ADD COLUMN {}", quote(name), definition(column)))
+                .map_err(failed)?,
             Some(before) if before.ty != column.ty => {
                 retype(db, name, before, column, new.key.contains(&column.name))?;
                 convert_values(db, name, before, column).map_err(failed)?;
@@ -82,20 +94,30 @@ pub(super) fn alter(db: &Connection, name: &str, old: &Table, new: &Table) -> Re
 /// Copying the table instead would cost the user's triggers, and set off the cascades of tables that refer to it.
 fn retype(db: &Connection, table: &str, before: &ColumnDef, after: &ColumnDef, is_key: bool) -> Result<()> {
     const OF_TABLE: &str = "type = 'table' AND name = ?1 COLLATE NOCASE";
-    let sql: String = db.query_row(&format!("SELECT sql FROM sqlite_schema WHERE {OF_TABLE}"), [table], |row| row.get(0)).map_err(failed)?;
+    let sql: String = db
+        .query_row(&format!("SELECT sql FROM sqlite_schema WHERE {OF_TABLE}"), [table], |row| row.get(0))
+        .map_err(failed)?;
     let declared = "SELECT type FROM pragma_table_xinfo(?) WHERE name = ?";
     let declared: String = db.query_row(declared, [table, &before.name], |row| row.get(0)).map_err(failed)?;
     // INTEGER would make a key the table's rowid, which is stored differently.
     let new_type = if is_key && after.ty == Type::Integer { "BIGINT".into() } else { type_name(after.ty) };
     // Quotes inside a name are doubled, so only the column's own definition can look like this.
-    let mut edits = [" (", ", "].into_iter().map(|lead| [&declared, &new_type].map(|ty| format!("{lead}{} {ty}", quote(&before.name))));
+    let mut edits = [" (", ", "]
+        .into_iter()
+        .map(|lead| [&declared, &new_type].map(|ty| format!("{lead}{} {ty}", quote(&before.name))));
     let Some([from, to]) = edits.find(|[from, _]| sql.matches(from.as_str()).count() == 1) else {
-        return Err(Error::storage(format!("column {:?} must widen to {}, but its definition was changed by hand", after.name, after.ty)));
+        return Err(Error::storage(format!(
+            "column {:?} must widen to {}, but its definition was changed by hand",
+            after.name, after.ty
+        )));
     };
     let edit = || {
         let version: i64 = db.pragma_query_value(None, "schema_version", |row| row.get(0))?;
         db.execute_batch("PRAGMA writable_schema = ON")?;
-        db.execute(&format!("UPDATE sqlite_schema SET sql = ?2 WHERE {OF_TABLE}"), [table, &sql.replacen(&from, &to, 1)])?;
+        db.execute(
+            &format!("UPDATE sqlite_schema SET sql = ?2 WHERE {OF_TABLE}"),
+            [table, &sql.replacen(&from, &to, 1)],
+        )?;
         db.execute_batch(&format!("PRAGMA schema_version = {}; PRAGMA writable_schema = RESET", version + 1))
     };
     db.flush_prepared_statement_cache();
@@ -103,7 +125,9 @@ fn retype(db: &Connection, table: &str, before: &ColumnDef, after: &ColumnDef, i
 }
 
 fn convert_values(db: &Connection, table: &str, before: &ColumnDef, after: &ColumnDef) -> rusqlite::Result<()> {
-    if before.ty == Type::Empty || matches!((before.ty, after.ty), (Type::Decimal(..), Type::Decimal(..)) if after.inferred) {
+    if before.ty == Type::Empty
+        || matches!((before.ty, after.ty), (Type::Decimal(..), Type::Decimal(..)) if after.inferred)
+    {
         return Ok(());
     }
     let (from, to) = (before.ty, after.clone());

@@ -2,6 +2,7 @@
 
 mod define;
 mod rows;
+mod source;
 mod values;
 
 use std::collections::HashMap;
@@ -12,32 +13,28 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use futures::stream::{self, BoxStream, StreamExt};
 use landfall_core::names::LOAD_ID;
-use landfall_core::{Access, Change, ColumnDef, Error, ErrorKind, Part, RefusedRow, Result, Sink, Table, Transaction};
+use landfall_core::{
+    Access, Change, ColumnDef, Error, ErrorKind, Extract, Part, RefusedRow, Request, Result, Table, Transaction,
+};
 use polars::prelude::DataFrame;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use self::rows::Target;
 use self::values::Quirks;
+use crate::{Database, Engine, Relation, blocking, joined};
 
-/// A table in a SQLite file, as a sink. The file is created by the first run.
-#[derive(Debug, Clone)]
-pub struct Sqlite {
+/// How long a statement waits for other connections, such as a commit for readers.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Debug)]
+struct Sqlite {
     path: PathBuf,
-    table: String,
-    lock_timeout: Duration,
 }
 
-impl Sqlite {
-    /// The table of this name in the file at `path`.
-    pub fn new(path: impl Into<PathBuf>, table: impl Into<String>) -> Self {
-        Self { path: path.into(), table: table.into(), lock_timeout: crate::LOCK_TIMEOUT }
-    }
-
-    /// How long a run waits for others to let go of the file. The default is an hour.
-    #[must_use]
-    pub fn lock_timeout(mut self, timeout: Duration) -> Self {
-        self.lock_timeout = timeout;
-        self
+impl Database {
+    /// The SQLite file at `path`. The first load into it creates it.
+    pub fn sqlite(path: impl Into<PathBuf>) -> Self {
+        Self::of(Sqlite { path: path.into() })
     }
 }
 
@@ -51,36 +48,39 @@ fn list(names: &[String]) -> String {
 
 fn failed(cause: rusqlite::Error) -> Error {
     match cause.sqlite_error_code() {
-        Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => Error::new(ErrorKind::Unavailable, "SQLite is in use").caused_by(cause),
+        Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => {
+            Error::new(ErrorKind::Unavailable, "SQLite is in use").caused_by(cause)
+        }
         _ => Error::storage("SQLite failed").caused_by(cause),
     }
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|cause| Error::internal("SQLite's thread stopped").caused_by(cause))?
 }
 
 /// Runs `produce` on a thread of its own, a piece ahead of the reader. It is told when the reader has gone.
 fn streamed<T: Send + 'static>(
     produce: impl FnOnce(&dyn Fn(T) -> bool) -> Result<()> + Send + 'static,
 ) -> BoxStream<'static, Result<T>> {
-    let (sender, mut receiver) = tokio::sync::mpsc::channel(1);
-    let produced = tokio::task::spawn_blocking(move || produce(&|piece| sender.blocking_send(piece).is_ok()));
-    let end = stream::once(blocking_end(produced)).filter_map(|end| async { end.err().map(Err) });
-    stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(end).boxed()
-}
-
-async fn blocking_end(task: tokio::task::JoinHandle<Result<()>>) -> Result<()> {
-    task.await.map_err(|cause| Error::internal("SQLite's thread stopped").caused_by(cause))?
+    let start = async move {
+        let (sender, mut receiver) = tokio::sync::mpsc::channel(1);
+        let produced = tokio::task::spawn_blocking(move || produce(&|piece| sender.blocking_send(piece).is_ok()));
+        let end = stream::once(joined(produced)).filter_map(|end| async { end.err().map(Err) });
+        stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(end)
+    };
+    stream::once(start).flatten().boxed()
 }
 
 fn open(path: &Path, access: Access) -> Result<Connection> {
     if path.as_os_str().is_empty() || path == Path::new(":memory:") {
-        return Err(Error::config("SQLite needs a file, which must outlast the run; for a table in memory use `MemorySink`"));
+        return Err(Error::config(
+            "SQLite needs a file, which must outlast the run; for a table in memory use `MemorySink`",
+        ));
     }
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     // Only a run that writes may create the file.
-    let opened = if access == Access::Write || path.exists() { Connection::open_with_flags(path, flags) } else { Connection::open_in_memory() };
+    let opened = if access == Access::Write || path.exists() {
+        Connection::open_with_flags(path, flags)
+    } else {
+        Connection::open_in_memory()
+    };
     opened.map_err(failed)
 }
 
@@ -93,35 +93,51 @@ fn begin(path: &Path, table: &str, access: Access) -> Result<Connection> {
         let enforces: bool = db.query_row(enforces, [table, LOAD_ID], |row| row.get(0))?;
         db.pragma_update(None, "foreign_keys", enforces)?;
         db.pragma_update(None, "cache_size", -64 * 1024)?;
-        db.execute_batch(if access == Access::Read { "BEGIN; SELECT 1 FROM sqlite_schema LIMIT 0" } else { "BEGIN IMMEDIATE" })?;
+        db.execute_batch(if access == Access::Read {
+            "BEGIN; SELECT 1 FROM sqlite_schema WHERE 0 = random()"
+        } else {
+            "BEGIN IMMEDIATE"
+        })?;
         // From here on it waits only for readers, at the commit.
-        db.busy_timeout(Duration::from_secs(60))
+        db.busy_timeout(PATIENCE)
     };
     start().map_err(failed)?;
     Ok(db)
 }
 
 #[async_trait]
-impl Sink for Sqlite {
-    async fn begin(&self, access: Access) -> Result<Box<dyn Transaction>> {
-        crate::check_table_name(&self.table)?;
+impl Engine for Sqlite {
+    async fn begin(&self, table: &str, access: Access, lock_timeout: Duration) -> Result<Box<dyn Transaction>> {
         let started = Instant::now();
         loop {
             // Short waits, so that a run which is dropped stops waiting.
-            let (path, table) = (self.path.clone(), self.table.clone());
-            match blocking(move || begin(&path, &table, access)).await {
-                Err(error) if error.kind() == ErrorKind::Unavailable && started.elapsed() < self.lock_timeout => {}
+            let (path, name) = (self.path.clone(), table.to_string());
+            match blocking(move || begin(&path, &name, access)).await {
+                Err(error) if error.kind() == ErrorKind::Unavailable && started.elapsed() < lock_timeout => {
+                    tokio::time::sleep(Duration::from_millis(10)).await;
+                }
                 Err(error) => return Err(error.at(self.path.display())),
                 Ok(db) => {
                     let session = Session { db, quirks: HashMap::new(), needs_index: access != Access::Read };
-                    return Ok(Box::new(SqliteTransaction { table: self.table.clone(), session: Arc::new(Mutex::new(session)) }));
+                    return Ok(Box::new(SqliteTransaction {
+                        table: table.into(),
+                        session: Arc::new(Mutex::new(session)),
+                    }));
                 }
             }
         }
     }
 
+    async fn read(&self, relation: &Relation, request: &Request) -> Result<Extract> {
+        Ok(source::extract(self.path.clone(), relation.clone(), request.resume.clone()))
+    }
+
     fn column_name(&self, name: &str) -> String {
-        name.replace('\0', "")
+        name.into()
+    }
+
+    fn longest_key(&self) -> usize {
+        usize::MAX
     }
 }
 
@@ -140,11 +156,11 @@ impl Session {
     }
 
     fn describe(&mut self, name: &str, part: Part) -> Result<Option<Vec<ColumnDef>>> {
-        let (columns, quirks) = define::describe(&self.db, name).map_err(failed)?.unzip();
+        let (columns, quirks) = define::describe(&self.db, name).map_err(failed)?;
         if part == Part::Rows {
-            self.quirks = quirks.unwrap_or_default();
+            self.quirks = quirks;
         }
-        Ok(columns)
+        Ok((!columns.is_empty()).then_some(columns))
     }
 }
 
@@ -155,7 +171,11 @@ struct SqliteTransaction {
 
 impl SqliteTransaction {
     /// Runs `work` off the executor, with the name of a part.
-    async fn with<T: Send + 'static>(&self, part: Part, work: impl FnOnce(&mut Session, &str) -> Result<T> + Send + 'static) -> Result<T> {
+    async fn with<T: Send + 'static>(
+        &self,
+        part: Part,
+        work: impl FnOnce(&mut Session, &str) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let (session, name) = (self.session.clone(), part.name(&self.table));
         blocking(move || work(&mut session.lock().unwrap_or_else(PoisonError::into_inner), &name)).await
     }
@@ -200,7 +220,12 @@ impl Transaction for SqliteTransaction {
         self.with(part, fetch).await
     }
 
-    async fn scan<'a>(&'a mut self, table: &Table, columns: &[String], where_null: Option<&str>) -> Result<BoxStream<'a, Result<DataFrame>>> {
+    async fn scan<'a>(
+        &'a mut self,
+        table: &Table,
+        columns: &[String],
+        where_null: Option<&str>,
+    ) -> Result<BoxStream<'a, Result<DataFrame>>> {
         let (session, name) = (self.session.clone(), table.part.name(&self.table));
         let (table, columns, where_null) = (table.clone(), columns.to_vec(), where_null.map(String::from));
         Ok(streamed(move |send| {

@@ -26,7 +26,8 @@ pub(super) fn type_name(ty: Type) -> String {
 /// The type that a declared type stands for, or `None` if it says nothing.
 pub(super) fn declared_type(declared: &str) -> Option<Type> {
     let declared = declared.to_ascii_uppercase();
-    let (name, size) = declared.split_once('(').map_or((&*declared, ""), |(name, size)| (name, size.trim_end_matches(')')));
+    let (name, size) =
+        declared.split_once('(').map_or((&*declared, ""), |(name, size)| (name, size.trim_end_matches(')')));
     let has = |words: &[&str]| words.iter().any(|word| name.contains(word));
     let (precision, scale) = size.split_once(',').unwrap_or((size, "0"));
     let decimal = format!("decimal({precision},{scale})").parse().ok();
@@ -60,16 +61,27 @@ pub(super) struct Quirks {
 impl Quirks {
     pub(super) fn of(declared: &str, sample: Option<&str>) -> Self {
         let declared = declared.to_ascii_uppercase();
-        let keeps_text = declared.is_empty() || declared == "ANY" || ["CHAR", "CLOB", "TEXT", "BLOB"].iter().any(|word| declared.contains(word));
-        Self { makes_numbers: !keeps_text, spaced: sample.is_some_and(|sample| sample.as_bytes().get(10) == Some(&b' ')) }
+        let keeps_text = declared.is_empty()
+            || declared == "ANY"
+            || ["CHAR", "CLOB", "TEXT", "BLOB"].iter().any(|word| declared.contains(word));
+        Self {
+            makes_numbers: !keeps_text,
+            spaced: sample.is_some_and(|sample| sample.as_bytes().get(10) == Some(&b' ')),
+        }
     }
 
     /// Why the column would not give a value back, if it would not.
     pub(super) fn would_change(self, value: Value<'_>) -> Option<String> {
         let changes = self.makes_numbers
             && match value {
-                Value::Decimal(..) => value.convert(Type::Integer).is_none() && value.convert(Type::Float).is_none_or(|float| float.to_string() != value.to_string()),
-                Value::Text(text) => text.trim().parse::<f64>().is_ok_and(|number| number.is_finite() && Value::Float(number).to_string() != text),
+                Value::Decimal(..) => {
+                    value.convert(Type::Integer).is_none()
+                        && value.convert(Type::Float).is_none_or(|float| float.to_string() != value.to_string())
+                }
+                Value::Text(text) => text
+                    .trim()
+                    .parse::<f64>()
+                    .is_ok_and(|number| number.is_finite() && Value::Float(number).to_string() != text),
                 _ => false,
             };
         changes.then(|| format!("the column stores \"{value}\" as a number, which would change it"))
@@ -78,7 +90,12 @@ impl Quirks {
 
 /// A value as SQLite takes it. `spelling` is room for its text.
 #[inline]
-pub(super) fn write<'a>(value: Value<'a>, column: &ColumnDef, quirks: Quirks, spelling: &'a mut String) -> ValueRef<'a> {
+pub(super) fn write<'a>(
+    value: Value<'a>,
+    column: &ColumnDef,
+    quirks: Quirks,
+    spelling: &'a mut String,
+) -> ValueRef<'a> {
     spelling.clear();
     match value {
         Value::Null => return ValueRef::Null,

@@ -18,8 +18,8 @@ use crate::{Batches, ReadOptions, ShortRows};
 
 /// What Excel writes for an error cell. In text it can only be told by its spelling.
 const ERRORS: [&str; 17] = [
-    "#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#NV", "#WERT!", "#BEZUG!",
-    "#ZAHL!", "#VALEUR!", "#NOM?", "#N/D", "#N/B",
+    "#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#NV", "#WERT!",
+    "#BEZUG!", "#ZAHL!", "#VALEUR!", "#NOM?", "#N/D", "#N/B",
 ];
 
 struct Rows<R> {
@@ -36,7 +36,10 @@ pub(crate) fn read(file: impl Read + Seek + Send + 'static, options: ReadOptions
     let (mut text, mut line) = (Text::open(file, options.named_encoding()?)?, 1);
     text.read_more(line)?;
     // A few very long cells can fill the first stretch.
-    while !text.is_all && text.rest().len() < 8 * options.limits.cell_length && text.rest().matches(['\r', '\n']).nth(20).is_none() {
+    while !text.is_all
+        && text.rest().len() < 8 * options.limits.cell_length
+        && text.rest().matches(['\r', '\n']).nth(20).is_none()
+    {
         text.read_more(line)?;
     }
     let first_line = text.rest().split_inclusive(['\r', '\n']).next().unwrap_or_default();
@@ -58,7 +61,8 @@ pub(crate) fn read(file: impl Read + Seek + Send + 'static, options: ReadOptions
     if text.encoding() != encoding_rs::UTF_8 {
         batch.note(format!("it was read as {}", text.encoding().name()));
     }
-    let required_cells = layout.names.iter().rposition(|name| !trim(name).is_empty()).map_or(layout.names.len(), |last| last + 1);
+    let required_cells =
+        layout.names.iter().rposition(|name| !trim(name).is_empty()).map_or(layout.names.len(), |last| last + 1);
     let mut rows = Some(Rows { text, line, layout, required_cells, short_rows: options.short_rows, batch });
     Ok(Box::new(std::iter::from_fn(move || {
         let batch = rows.as_mut()?.next_batch();
@@ -97,7 +101,8 @@ impl<R: Read + Seek> Rows<R> {
     fn next_batch(&mut self) -> Result<Batch> {
         let (mut record, mut size) = (Record::default(), 0);
         while !self.is_done() && size < Batch::FULL {
-            let Some(taken) = self.layout.splitter.split(self.text.rest(), self.text.is_all, self.line, &mut record)? else {
+            let Some(taken) = self.layout.splitter.split(self.text.rest(), self.text.is_all, self.line, &mut record)?
+            else {
                 self.text.read_more(self.line)?;
                 continue;
             };
@@ -114,16 +119,25 @@ impl<R: Read + Seek> Rows<R> {
     fn add(&mut self, record: &Record, bytes: usize) {
         let (cells, width, required) = (record.len(), self.layout.names.len(), self.required_cells);
         let is_header = |(cell, name): (&str, &String)| cell.trim_start_matches('\u{feff}') == name;
-        if self.layout.found.line > 0 && required > 1 && record.extent() == required && record.cells().zip(&self.layout.names).all(is_header) {
+        if self.layout.found.line > 0
+            && required > 1
+            && record.extent() == required
+            && record.cells().zip(&self.layout.names).all(is_header)
+        {
             return self.batch.note(REPEATED_HEADER.into());
         }
         // Extra cells that are all empty are trailing separators, unless a separator in prose has pushed them there.
-        let is_shifted = cells > width && (record.extent() > required || (record.has_spaced_cell && cells != self.layout.usual_cells));
+        let is_shifted =
+            cells > width && (record.extent() > required || (record.has_spaced_cell && !self.layout.is_spaced));
         let reason = if is_shifted {
             let delimiter = char::from(self.layout.splitter.delimiter);
-            format!("the row has {cells} cells, but the header has {width}; put quotes around a value that holds {delimiter:?}")
+            format!(
+                "the row has {cells} cells, but the header has {width}; put quotes around a value that holds {delimiter:?}"
+            )
         } else if cells < required && self.short_rows == ShortRows::Reject {
-            format!("the row has {cells} of the header's {required} cells; if the rest are meant to be empty, set `short_rows = \"pad\"`")
+            format!(
+                "the row has {cells} of the header's {required} cells; if the rest are meant to be empty, set `short_rows = \"pad\"`"
+            )
         } else {
             return self.batch.push(self.line, record.cells().map(value));
         };

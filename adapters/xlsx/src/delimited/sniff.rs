@@ -17,8 +17,8 @@ pub(super) struct Layout {
     pub found: Found,
     /// The header's cells. With no header, as many blanks as most rows have cells.
     pub names: Vec<String>,
-    /// How many cells most rows have, trailing separators included.
-    pub usual_cells: usize,
+    /// Whether the header has spaces after its delimiters, so that the rows may too.
+    pub is_spaced: bool,
     pub note: Option<String>,
     /// How many rows, from the header on, have the header's number of cells.
     fitting: usize,
@@ -31,14 +31,25 @@ impl Layout {
 }
 
 /// `text` starts on `line`, and is enough to hold the header and some rows.
-pub(super) fn sniff(text: &str, is_all: bool, line: u64, declared: Option<u8>, options: &ReadOptions, needed: &Needed) -> Result<Layout> {
+pub(super) fn sniff(
+    text: &str,
+    is_all: bool,
+    line: u64,
+    declared: Option<u8>,
+    options: &ReadOptions,
+    needed: &Needed,
+) -> Result<Layout> {
     let delimiters = declared.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
     let mut layouts = Vec::new();
     let mut failure = None;
     for &delimiter in delimiters {
         match layout(Splitter { delimiter, limits: options.limits }, text, is_all, line, options.header, needed) {
             Ok(layout) => layouts.push(layout),
-            Err(error) => failure = failure.or(Some((delimiter, error))).filter(|(delimiter, _)| text.as_bytes().contains(delimiter) || layouts.is_empty()),
+            Err(error) => {
+                failure = failure
+                    .or(Some((delimiter, error)))
+                    .filter(|(delimiter, _)| text.as_bytes().contains(delimiter) || layouts.is_empty())
+            }
         }
     }
     layouts.reverse();
@@ -48,7 +59,11 @@ pub(super) fn sniff(text: &str, is_all: bool, line: u64, declared: Option<u8>, o
     let is_leftover = |best: &Layout| best.names.len() == 1 && best.found.named == 0;
     match (best, failure) {
         (None, Some((_, error))) => Err(error),
-        (Some(best), Some((delimiter, error))) if is_leftover(&best) && best.names[0].as_bytes().contains(&delimiter) => Err(error),
+        (Some(best), Some((delimiter, error)))
+            if is_leftover(&best) && best.names[0].as_bytes().contains(&delimiter) =>
+        {
+            Err(error)
+        }
         (Some(best), _) => match layouts.pop().filter(|second| second.rank() == best.rank() && best.names.len() > 1) {
             Some(second) => {
                 let [a, b] = [best, second].map(|layout| char::from(layout.splitter.delimiter));
@@ -60,7 +75,14 @@ pub(super) fn sniff(text: &str, is_all: bool, line: u64, declared: Option<u8>, o
     }
 }
 
-fn layout(splitter: Splitter, mut text: &str, is_all: bool, mut line: u64, setting: Header, needed: &Needed) -> Result<Layout> {
+fn layout(
+    splitter: Splitter,
+    mut text: &str,
+    is_all: bool,
+    mut line: u64,
+    setting: Header,
+    needed: &Needed,
+) -> Result<Layout> {
     let (mut records, mut record) = (Vec::new(), Record::default());
     while !text.is_empty() && records.len() < SEARCHED_ROWS {
         let taken = match splitter.split(text, is_all, line, &mut record) {
@@ -86,8 +108,10 @@ fn layout(splitter: Splitter, mut text: &str, is_all: bool, mut line: u64, setti
         None => vec![String::new(); usual_cells],
     };
     names.truncate(splitter.limits.columns);
-    let fitting = table().filter(|record| record.len() >= names.len().min(usual_cells) && record.extent() <= names.len()).count();
-    Ok(Layout { splitter, found, usual_cells, fitting, note: header::skipped_note(&rows, found, setting), names })
+    let fitting =
+        table().filter(|record| record.len() >= names.len().min(usual_cells) && record.extent() <= names.len()).count();
+    let is_spaced = table().next().is_some_and(|header| header.has_spaced_cell);
+    Ok(Layout { splitter, found, is_spaced, fitting, note: header::skipped_note(&rows, found, setting), names })
 }
 
 fn candidate(line: u64, record: &Record) -> Candidate<'_> {

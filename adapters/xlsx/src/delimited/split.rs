@@ -21,7 +21,8 @@ impl Record {
     }
 
     pub(super) fn cells(&self) -> impl DoubleEndedIterator<Item = &str> + ExactSizeIterator {
-        (0..self.ends.len()).map(|at| &self.text[at.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[at]])
+        (0..self.ends.len())
+            .map(|at| &self.text[at.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[at]])
     }
 
     /// The number of cells up to the last filled one.
@@ -71,10 +72,12 @@ impl Splitter {
             let padding = text[quote + 1..].iter().take_while(|byte| **byte == b' ' && self.delimiter != b' ').count();
             return match text.get(quote + 1 + padding) {
                 None if !is_all => Quoted::Unfinished,
-                Some(next) if ![self.delimiter, b'\r', b'\n'].contains(next) => match memchr2(b'\r', b'\n', &text[start..quote]) {
-                    Some(_) => Quoted::Unclosed,
-                    None => Quoted::Literal,
-                },
+                Some(next) if ![self.delimiter, b'\r', b'\n'].contains(next) => {
+                    match memchr2(b'\r', b'\n', &text[start..quote]) {
+                        Some(_) => Quoted::Unclosed,
+                        None => Quoted::Literal,
+                    }
+                }
                 _ => Quoted::Closed(quote, quote + 1 + padding),
             };
         }
@@ -92,7 +95,11 @@ impl Splitter {
             match if bytes.get(at) == Some(&b'"') { self.quoted(bytes, at, is_all) } else { Quoted::Literal } {
                 Quoted::Closed(end, next) => {
                     let content = &text[at + 1..end];
-                    if content.contains('"') { record.text.push_str(&content.replace("\"\"", "\"")) } else { record.text.push_str(content) }
+                    if content.contains('"') {
+                        record.text.push_str(&content.replace("\"\"", "\""))
+                    } else {
+                        record.text.push_str(content)
+                    }
                     lines += line_breaks(content.as_bytes());
                     at = next;
                 }
@@ -103,9 +110,15 @@ impl Splitter {
                 }
                 Quoted::Unfinished => {
                     let place = || format!("{}, whose quote may never close", place(record.len()));
-                    return self.limits.check_cell(bytes.len() - start).map(|()| None).map_err(|error| error.at(place()));
+                    return self
+                        .limits
+                        .check_cell(bytes.len() - start)
+                        .map(|()| None)
+                        .map_err(|error| error.at(place()));
                 }
-                Quoted::Unclosed => return Err(Error::input("it opens with a quote that never closes").at(place(record.len()))),
+                Quoted::Unclosed => {
+                    return Err(Error::input("it opens with a quote that never closes").at(place(record.len())));
+                }
             }
             self.limits.check_cell(at - start).map_err(|error| error.at(place(record.len())))?;
             // Excel pads rows with separators up to its 16,384 columns.

@@ -17,7 +17,8 @@ impl Area {
         let corner = |text: &str| {
             let text = text.trim().replace('$', "").to_ascii_uppercase();
             let (letters, digits) = text.split_at(text.find(|c: char| !c.is_ascii_uppercase()).unwrap_or(text.len()));
-            let column = (letters.len() <= 3).then(|| letters.bytes().fold(0, |column, letter| column * 26 + u32::from(letter - b'@')))?;
+            let column = (letters.len() <= 3)
+                .then(|| letters.bytes().fold(0, |column, letter| column * 26 + u32::from(letter - b'@')))?;
             let row = if digits.is_empty() { None } else { Some(digits.parse::<u32>().ok()?.checked_sub(1)?) };
             Some((row, column.checked_sub(1)?))
         };

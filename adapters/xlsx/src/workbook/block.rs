@@ -45,19 +45,26 @@ impl Block {
     pub(super) fn find(sheet: &str, grid: &Arc<Grid>, area: Area, setting: Header, needed: &Needed) -> Result<Self> {
         let first = if let Header::Row(line) = setting { u32::try_from(line - 1).unwrap_or(u32::MAX) } else { 0 };
         let searched = Area { rows: first.max(*area.rows.start())..=*area.rows.end(), ..area.clone() };
-        let candidate = |row| Candidate { cells: filled(grid, row).map(|cell| grid.value(cell)).collect(), line: line(&row[0]) };
+        let candidate =
+            |row| Candidate { cells: filled(grid, row).map(|cell| grid.value(cell)).collect(), line: line(&row[0]) };
         let rows: Vec<_> = grid.rows(searched).take(SEARCHED_ROWS).map(candidate).collect();
         let found = header::find(&rows, setting, needed)?;
         let below = Area { rows: (found.line as u32).max(*area.rows.start())..=*area.rows.end(), ..area.clone() };
-        let header = (found.line as u32).checked_sub(1).and_then(|row| grid.rows(Area { rows: row..=row, ..area }).next());
+        let header =
+            (found.line as u32).checked_sub(1).and_then(|row| grid.rows(Area { rows: row..=row, ..area }).next());
         let header = header.unwrap_or_default();
 
         // The table spans its headers, and the filled columns that touch them.
         let mut used = BTreeSet::new();
-        let mut span = filled(grid, header).next().zip(filled(grid, header).last()).map(|(first, last)| (first.column, last.column));
+        let mut span = filled(grid, header)
+            .next()
+            .zip(filled(grid, header).last())
+            .map(|(first, last)| (first.column, last.column));
         let is_outside = |cell: &&Cell| span.is_none_or(|(left, right)| !(left..=right).contains(&cell.column));
         for row in grid.rows(below.clone()) {
-            used.extend(row.iter().filter(is_outside).filter(|cell| !grid.value(cell).is_blank()).map(|cell| cell.column));
+            used.extend(
+                row.iter().filter(is_outside).filter(|cell| !grid.value(cell).is_blank()).map(|cell| cell.column),
+            );
         }
         let widest = rows.iter().max_by_key(|row| row.cells.len()).map(|row| row.line as u32 - 1);
         let widest = widest.and_then(|row| grid.rows(Area { rows: row..=row, ..below.clone() }).next());
@@ -69,13 +76,27 @@ impl Block {
         while right < u32::MAX && used.contains(&(right + 1)) {
             right += 1;
         }
-        let stray = grid.rows(below.clone()).flat_map(|row| filled(grid, row)).filter(|cell| !(left..=right).contains(&cell.column));
+        let stray = grid
+            .rows(below.clone())
+            .flat_map(|row| filled(grid, row))
+            .filter(|cell| !(left..=right).contains(&cell.column));
         let stray = stray.take(usize::from(!used.is_empty())).map(|cell| {
-            format!("cells with no header that stand apart from the table, such as {}, were not read", cell_address(cell.column, line(cell)))
+            format!(
+                "cells with no header that stand apart from the table, such as {}, were not read",
+                cell_address(cell.column, line(cell))
+            )
         });
         let notes = header::skipped_note(&rows, found, setting).into_iter().chain(stray).collect();
         let fields = fields(grid, header, &[], left..=right);
-        Ok(Self { sheet: sheet.into(), table: None, named: found.named, notes, grid: grid.clone(), fields, data: Area { columns: left..=right, ..below } })
+        Ok(Self {
+            sheet: sheet.into(),
+            table: None,
+            named: found.named,
+            notes,
+            grid: grid.clone(),
+            fields,
+            data: Area { columns: left..=right, ..below },
+        })
     }
 
     pub(super) fn of_table(table: &ExcelTable, grid: &Arc<Grid>, needed: &Needed) -> Self {
@@ -83,8 +104,11 @@ impl Block {
         let header = grid.rows(Area { rows: top..=top, ..table.area.clone() }).next().filter(|_| table.has_header);
         let fields = fields(grid, header.unwrap_or_default(), &table.columns, table.area.columns.clone());
         let names: Vec<_> = fields.iter().map(|field| Value::Text(&field.name)).collect();
-        let under = Area { rows: bottom.saturating_add(1 + u32::from(table.has_totals))..=u32::MAX, ..table.area.clone() };
-        let note = |row: &[Cell]| format!("cells under the Excel table {:?}, from row {} on, were not read", table.name, line(&row[0]));
+        let under =
+            Area { rows: bottom.saturating_add(1 + u32::from(table.has_totals))..=u32::MAX, ..table.area.clone() };
+        let note = |row: &[Cell]| {
+            format!("cells under the Excel table {:?}, from row {} on, were not read", table.name, line(&row[0]))
+        };
         Self {
             sheet: table.sheet.clone(),
             table: Some(table.name.clone()),
@@ -102,7 +126,9 @@ impl Block {
         let next = last.checked_add(1).filter(|_| self.table.is_some())?;
         let row = |row| grid.rows(Area { rows: row..=row, ..self.data.clone() }).next();
         let (last, next) = (row(last)?, row(next)?);
-        let is_total = ["total", "grand total", "sum", "gesamt", "ergebnis"].iter().any(|word| fold(&grid.value(&next[0]).to_string()).starts_with(word));
+        let is_total = ["total", "grand total", "sum", "gesamt", "ergebnis"]
+            .iter()
+            .any(|word| fold(&grid.value(&next[0]).to_string()).starts_with(word));
         (!is_total && filled(grid, next).count() >= filled(grid, last).count().max(2)).then(|| line(&next[0]))
     }
 
@@ -137,10 +163,14 @@ impl Block {
     fn add(&self, row: &[Cell], batch: &mut Batch) {
         let values = || {
             let mut cells = row.iter().peekable();
-            let at = move |field: &Field| cells.next_if(|cell| cell.column == field.position).map_or(Value::Null, |cell| self.grid.value(cell));
+            let at = move |field: &Field| {
+                cells.next_if(|cell| cell.column == field.position).map_or(Value::Null, |cell| self.grid.value(cell))
+            };
             self.fields.iter().map(at)
         };
-        let repeats = |(value, field): (Value<'_>, &Field)| value == Value::Text(&field.name) || (value == Value::Null && field.name.is_empty());
+        let repeats = |(value, field): (Value<'_>, &Field)| {
+            value == Value::Text(&field.name) || (value == Value::Null && field.name.is_empty())
+        };
         if row.len() > 1 && values().zip(&self.fields).all(repeats) {
             batch.note(REPEATED_HEADER.into());
         } else {

@@ -36,7 +36,9 @@ impl Book {
         let mut zip = ZipArchive::new(Cursor::new(bytes.clone())).map_err(damaged)?;
         // The archive's reader never gives more than a part declares.
         let sizes = (0..zip.len()).map(|part| zip.by_index_raw(part).map(|part| part.size()));
-        limits.check_unpacked(sizes.collect::<Result<Vec<_>, _>>().map_err(damaged)?.into_iter().fold(0, u64::saturating_add))?;
+        limits.check_unpacked(
+            sizes.collect::<Result<Vec<_>, _>>().map_err(damaged)?.into_iter().fold(0, u64::saturating_add),
+        )?;
 
         let has = |ending: &str| zip.file_names().flatten().any(|name| name.to_ascii_lowercase().contains(ending));
         let (file, has_tables) = (Cursor::new(bytes), has("xl/tables/"));
@@ -46,7 +48,8 @@ impl Book {
         }
         if zip.index_for_name("content.xml").is_some() {
             let is_protected = |error: &_| matches!(error, calamine::OdsError::Password);
-            let ods = Ods::new(file).map_err(|error| if is_protected(&error) { protected() } else { damaged(error) })?;
+            let ods =
+                Ods::new(file).map_err(|error| if is_protected(&error) { protected() } else { damaged(error) })?;
             return Ok(book(Sheets::Ods(ods), false));
         }
         let mut xlsx = Xlsx::new(file).map_err(damaged)?;
@@ -57,7 +60,10 @@ impl Book {
             xlsx.load_tables().map_err(damaged)?;
             for sheet in xlsx.sheet_names() {
                 let names = xlsx.table_names_in_sheet(&sheet);
-                tables.iter_mut().filter(|table| names.contains(&&table.name)).for_each(|table| table.sheet = sheet.clone());
+                tables
+                    .iter_mut()
+                    .filter(|table| names.contains(&&table.name))
+                    .for_each(|table| table.sheet = sheet.clone());
             }
         }
         Ok(Self { tables, ..book(Sheets::Xlsx(xlsx), false) })
@@ -70,11 +76,19 @@ impl Book {
                 return Err(protected());
             }
             // Only tables are looked for here. Whether the workbook is sound is for its own reader to say.
-            let _ = file.open_stream("Workbook").and_then(|workbook| workbook.take(bytes.len() as u64).read_to_end(&mut stream));
+            let _ = file
+                .open_stream("Workbook")
+                .and_then(|workbook| workbook.take(bytes.len() as u64).read_to_end(&mut stream));
         }
         let is_protected = |error: &_| matches!(error, calamine::XlsError::Password);
-        let xls = Xls::new(Cursor::new(bytes)).map_err(|error| if is_protected(&error) { protected() } else { damaged(error) })?;
-        Ok(Self { tables: tables::of_xls(&stream, &xls.sheet_names()), reader: Sheets::Xls(xls), limits, has_unread_tables: false })
+        let xls = Xls::new(Cursor::new(bytes))
+            .map_err(|error| if is_protected(&error) { protected() } else { damaged(error) })?;
+        Ok(Self {
+            tables: tables::of_xls(&stream, &xls.sheet_names()),
+            reader: Sheets::Xls(xls),
+            limits,
+            has_unread_tables: false,
+        })
     }
 
     /// The name of each worksheet, and whether it is visible.

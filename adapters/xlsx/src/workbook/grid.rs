@@ -48,11 +48,17 @@ impl Grid {
     pub(super) fn push(&mut self, (row, column): (u32, u32), value: &DataRef<'_>) -> Result<()> {
         let mut keep = |text: &str, is_error: bool| {
             let (start, length) = (self.text.len(), text.len() as u32);
-            self.limits.check_cell(text.len()).map_err(|error| error.at(format!("cell {}", cell_address(column, u64::from(row) + 1))))?;
+            self.limits
+                .check_cell(text.len())
+                .map_err(|error| error.at(format!("cell {}", cell_address(column, u64::from(row) + 1))))?;
             // One shared string can stand in any number of cells.
             self.limits.check_unpacked((start + text.len()) as u64)?;
             self.text.push_str(text);
-            Ok::<_, landfall_core::Error>(if is_error { Content::Error { start, length } } else { Content::Text { start, length } })
+            Ok::<_, landfall_core::Error>(if is_error {
+                Content::Error { start, length }
+            } else {
+                Content::Text { start, length }
+            })
         };
         let content = match value {
             DataRef::Empty | DataRef::SharedString("") => return Ok(()),
@@ -63,7 +69,8 @@ impl Grid {
             DataRef::Float(number) => Content::Number(*number),
             DataRef::Bool(truth) => Content::Boolean(*truth),
             DataRef::Error(error) => keep(&error.to_string(), true)?,
-            DataRef::DateTime(serial) => of_serial(serial, self.from_1904).map_or_else(|| keep(&format!("#DATE! {}", serial.as_f64()), true), Ok)?,
+            DataRef::DateTime(serial) => of_serial(serial, self.from_1904)
+                .map_or_else(|| keep(&format!("#DATE! {}", serial.as_f64()), true), Ok)?,
             DataRef::DateTimeIso(text) => of_iso_time(text).map_or_else(|| keep(text, false), Ok)?,
             DataRef::DurationIso(text) => of_iso_duration(text).map_or_else(|| keep(text, false), Ok)?,
         };

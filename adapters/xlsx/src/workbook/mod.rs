@@ -28,7 +28,9 @@ pub(crate) fn read(bytes: Bytes, options: &ReadOptions, needed: &Needed) -> Resu
         None => choose(&mut book, options, needed)?,
     };
     if let Some(block) = blocks.first_mut().filter(|_| book.has_unread_tables && options.range.is_none()) {
-        block.notes.push("the ranges of Excel tables in xlsb files are not read; set `range` to leave out totals and notes".into());
+        block.notes.push(
+            "the ranges of Excel tables in xlsb files are not read; set `range` to leave out totals and notes".into(),
+        );
     }
     let batches = blocks.into_iter().map(|block| block.batches(&options.limits)).collect::<Result<Vec<_>>>()?;
     Ok(Box::new(batches.into_iter().flatten().map(Ok)))
@@ -58,7 +60,10 @@ fn choose(book: &mut Book, options: &ReadOptions, needed: &Needed) -> Result<Vec
     let sheets = book.sheets();
     let named = options.sheet.as_deref().and_then(|wanted| sheets.iter().find(|(name, _)| same(name, wanted)));
     if let Some((sheet, _)) = named {
-        return Ok(on_sheet(book, sheet, options, needed)?.map_err(|error| error.at(format!("sheet {sheet:?}")))?.into_iter().collect());
+        return Ok(on_sheet(book, sheet, options, needed)?
+            .map_err(|error| error.at(format!("sheet {sheet:?}")))?
+            .into_iter()
+            .collect());
     }
     if let Some(wanted) = options.sheet.as_deref().filter(|wanted| *wanted != "*" && !same(wanted, "all")) {
         let nearest = suggestion(wanted, sheets.iter().map(|(name, _)| name.as_str()));
@@ -77,12 +82,16 @@ fn choose(book: &mut Book, options: &ReadOptions, needed: &Needed) -> Result<Vec
         return Err(failure);
     }
     let (mut chosen, mut others) = match options.sheet {
-        Some(_) if blocks.iter().any(Block::has_rows) => blocks.into_iter().partition(|block| block.named > 0 || !has_needed),
+        Some(_) if blocks.iter().any(Block::has_rows) => {
+            blocks.into_iter().partition(|block| block.named > 0 || !has_needed)
+        }
         _ => best(blocks),
     };
     if chosen.len() > 1 && options.sheet.is_none() && chosen[0].has_rows() {
         let sheets = listed(chosen.iter().map(|block| block.sheet.as_str()));
-        return Err(Error::input(format!("several sheets could hold the table ({sheets}); set `sheet` to one of them, or to \"*\" for all")));
+        return Err(Error::input(format!(
+            "several sheets could hold the table ({sheets}); set `sheet` to one of them, or to \"*\" for all"
+        )));
     }
     others.retain(Block::has_rows);
     let first = chosen.first_mut().ok_or_else(|| Error::input("it has no visible sheet with anything on it"))?;
@@ -107,8 +116,11 @@ fn on_sheet(book: &mut Book, sheet: &str, options: &ReadOptions, needed: &Needed
     };
     let whole = || Block::find(sheet, &grid, area.clone().unwrap_or(Area::ALL), header, needed);
     let tables = book.tables.iter().filter(|table| table.sheet == sheet && area.is_none());
-    let starts_at_header = |table: &&tables::ExcelTable| header == Header::Find || header == Header::Row(u64::from(*table.area.rows.start()) + 1);
-    let (mut tables, _) = best(tables.filter(starts_at_header).map(|table| Block::of_table(table, &grid, needed)).collect());
+    let starts_at_header = |table: &&tables::ExcelTable| {
+        header == Header::Find || header == Header::Row(u64::from(*table.area.rows.start()) + 1)
+    };
+    let (mut tables, _) =
+        best(tables.filter(starts_at_header).map(|table| Block::of_table(table, &grid, needed)).collect());
     // An Excel table beside the real data, such as a list of choices, must not hide it.
     if tables.first().is_none_or(|table| table.named == 0) {
         match whole() {

@@ -31,7 +31,12 @@ impl ExcelTable {
 
 /// The tables of an xlsx file, without their sheets.
 pub(super) fn of_xlsx(zip: &mut ZipArchive<Cursor<Bytes>>) -> Option<Vec<ExcelTable>> {
-    let is_table = |name: &String| name.to_ascii_lowercase().contains("tables/") && name.ends_with(".xml") && !name.contains("pivot") && !name.contains("query");
+    let is_table = |name: &String| {
+        name.to_ascii_lowercase().contains("tables/")
+            && name.ends_with(".xml")
+            && !name.contains("pivot")
+            && !name.contains("query")
+    };
     let parts: Vec<_> = zip.file_names().flatten().map(String::from).filter(is_table).collect();
     parts.iter().map(|part| of_part(zip.by_name(part).ok()?)).collect()
 }
@@ -44,7 +49,9 @@ fn of_part(part: impl Read) -> Option<ExcelTable> {
             Event::Eof => return table.map(ExcelTable::without_totals),
             _ => continue,
         };
-        let attribute = |name: &str| Some(element.try_get_attribute(name).ok()??.normalized_value(XmlVersion::Implicit1_0).ok()?.into_owned());
+        let attribute = |name: &str| {
+            Some(element.try_get_attribute(name).ok()??.normalized_value(XmlVersion::Implicit1_0).ok()?.into_owned())
+        };
         match (element.local_name().as_ref(), &mut table) {
             ("table", None) => {
                 table = Some(ExcelTable {
@@ -69,9 +76,13 @@ const FEATURE_12: u16 = 0x0878;
 /// The tables in the workbook stream of an xls file, as [MS-XLS] 2.4.114 and 2.5.266 lay them out.
 pub(super) fn of_xls(stream: &[u8], sheets: &[String]) -> Vec<ExcelTable> {
     let (mut at, mut sheet_starts, mut tables) = (0, Vec::new(), Vec::new());
-    while let Some((kind, body)) = short(stream, at).zip(short(stream, at + 2).and_then(|length| stream.get(at + 4..at + 4 + usize::from(length)))) {
+    while let Some((kind, body)) =
+        short(stream, at).zip(short(stream, at + 2).and_then(|length| stream.get(at + 4..at + 4 + usize::from(length))))
+    {
         match kind {
-            BOUND_SHEET => sheet_starts.push(body.first_chunk().map_or(usize::MAX, |start| u32::from_le_bytes(*start) as usize)),
+            BOUND_SHEET => {
+                sheet_starts.push(body.first_chunk().map_or(usize::MAX, |start| u32::from_le_bytes(*start) as usize))
+            }
             FEATURE_11 | FEATURE_12 => {
                 let sheet = sheet_starts.iter().zip(sheets).filter(|(start, _)| **start <= at).max();
                 tables.extend(sheet.and_then(|(_, sheet)| of_feature(body, sheet)));

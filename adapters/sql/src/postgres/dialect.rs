@@ -1,0 +1,201 @@
+//! PostgreSQL's wording and types.
+
+use landfall_core::{Access, ColumnDef, Type, Value};
+
+use crate::server::{Catalogued, Dialect, Grain, Name, Native, Retyped};
+
+#[derive(Debug)]
+pub(super) struct Postgres;
+
+/// What a `numeric` with no declared scale is taken to be, in a table that Landfall did not create.
+const UNSCALED: Type = Type::Decimal(38, 18);
+
+/// The name in the catalogue of the type that holds a [`Type`] with no conversion.
+pub(super) fn base_name(ty: Type) -> &'static str {
+    match ty {
+        Type::Empty | Type::Text => "text",
+        Type::Integer => "int8",
+        Type::Float => "float8",
+        Type::Decimal(..) => "numeric",
+        Type::Boolean => "bool",
+        Type::Date => "date",
+        Type::Time => "time",
+        Type::Timestamp => "timestamp",
+        Type::TimestampUtc => "timestamptz",
+        Type::Duration => "interval",
+        Type::Guid => "uuid",
+        Type::Binary => "bytea",
+    }
+}
+
+impl Dialect for Postgres {
+    fn quote(&self, name: &str) -> String {
+        format!("\"{}\"", name.replace('"', "\"\""))
+    }
+
+    fn fit_name(&self, name: &str) -> String {
+        // Every table has these columns already.
+        let is_system =
+            ["tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"].iter().any(|system| name.eq_ignore_ascii_case(system));
+        if is_system { format!("{name}_") } else { Name::shortened(name, 63, char::len_utf8) }
+    }
+
+    fn longest_key(&self) -> usize {
+        // An index entry can have 2,704 bytes.
+        2000
+    }
+
+    fn begin(&self, access: Access) -> &'static str {
+        match access {
+            Access::Read => "BEGIN ISOLATION LEVEL REPEATABLE READ",
+            // It must see what was committed while it waited for the lock. Compiling a query costs more than it saves.
+            _ => {
+                "BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL jit = off;
+                SET LOCAL client_min_messages = warning; SET LOCAL idle_in_transaction_session_timeout = 0"
+            }
+        }
+    }
+
+    fn schema_of(&self) -> &'static str {
+        "SELECT coalesce((SELECT nspname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = to_regclass($1)), current_schema())::text"
+    }
+
+    fn try_lock(&self, lock: u64) -> String {
+        format!("SELECT pg_try_advisory_xact_lock({})", lock >> 1)
+    }
+
+    fn savepoint(&self, name: &str) -> String {
+        format!("SAVEPOINT {name}")
+    }
+
+    fn roll_back_to(&self, name: &str) -> String {
+        format!("ROLLBACK TO SAVEPOINT {name}")
+    }
+
+    fn release(&self, name: &str) -> Option<String> {
+        Some(format!("RELEASE SAVEPOINT {name}"))
+    }
+
+    fn catalogue(&self) -> &'static str {
+        "SELECT a.attname::text, CASE WHEN b.typtype = 'e' THEN 'enum' ELSE b.typname::text END,
+            CASE WHEN c.relkind IN ('r', 'p') AND NOT c.relrowsecurity AND t.oid = b.oid AND b.typtype = 'b' AND b.typname <> 'citext'
+                THEN '' ELSE format_type(b.oid, -1) END,
+            (CASE WHEN t.oid = b.oid THEN a.atttypmod ELSE t.typtypmod END)::int8, 0::int8, 0::int8, NOT a.attnotnull,
+            a.attgenerated <> '' OR a.attidentity = 'a', b.typname = 'citext' OR NOT coalesce(l.collisdeterministic, true)
+        FROM pg_attribute a JOIN pg_class c ON c.oid = a.attrelid JOIN pg_type t ON t.oid = a.atttypid
+            JOIN pg_type b ON b.oid = CASE WHEN t.typtype = 'd' THEN t.typbasetype ELSE t.oid END
+            LEFT JOIN pg_collation l ON l.oid = a.attcollation
+        WHERE a.attrelid = (SELECT r.oid FROM pg_class r JOIN pg_namespace n ON n.oid = r.relnamespace
+                WHERE n.nspname = (parse_ident($1))[1]::name AND r.relname = (parse_ident($1))[2]::name)
+            AND a.attnum > 0 AND NOT a.attisdropped
+        ORDER BY a.attnum"
+    }
+
+    fn native(&self, column: Catalogued) -> Native {
+        // A modifier is -1 if there is none. Lengths and precisions have four added to them.
+        let (size, digits) = (column.modifier - 4, Grain::of_digits(column.modifier));
+        let length = usize::try_from(size).map_or(Grain::Full, Grain::Length);
+        let declared = || format!("decimal({},{})", size >> 16, size & 0xffff).parse().ok().filter(|_| size >= 0);
+        let (ty, grain, read_as) = match column.base.as_str() {
+            "text" | "name" => (Type::Text, Grain::Full, ""),
+            "varchar" => (Type::Text, length, ""),
+            "bpchar" => (Type::Text, length, "::text"),
+            "enum" | "citext" | "json" | "jsonb" | "xml" | "inet" | "cidr" | "macaddr" => {
+                (Type::Text, Grain::Full, "::text")
+            }
+            "int2" | "int4" | "int8" => (Type::Integer, Grain::Full, ""),
+            "float4" => (Type::Float, Grain::Single, ""),
+            "float8" => (Type::Float, Grain::Full, ""),
+            "numeric" => (declared().unwrap_or(UNSCALED), Grain::Full, ""),
+            "money" => (Type::Decimal(19, 2), Grain::Full, "::numeric"),
+            "bool" => (Type::Boolean, Grain::Full, ""),
+            "date" => (Type::Date, Grain::Full, ""),
+            "time" => (Type::Time, digits, ""),
+            "timestamp" => (Type::Timestamp, digits, ""),
+            "timestamptz" => (Type::TimestampUtc, digits, ""),
+            // One that is limited to some fields, such as whole days, would cut what it is given.
+            "interval" if column.modifier < 0 => (Type::Duration, Grain::Full, ""),
+            "uuid" => (Type::Guid, Grain::Full, ""),
+            "bytea" => (Type::Binary, Grain::Full, ""),
+            _ => return Native { column, ..Native::default() },
+        };
+        let cast = if column.detail.is_empty() { &column.base } else { &column.detail };
+        let write_as = if read_as.is_empty() { String::new() } else { format!("::{cast}") };
+        Native {
+            ty: Some(ty),
+            unscaled: column.base == "numeric" && declared().is_none(),
+            grain,
+            read_as: ("", read_as),
+            write_as,
+            column,
+        }
+    }
+
+    fn column_type(&self, column: &ColumnDef, is_key: bool) -> String {
+        match column.ty {
+            Type::Decimal(precision, scale) if !column.inferred => format!("numeric({precision},{scale})"),
+            // Comparing bytes is fastest, and an index in that order outlives changes to the system's locales.
+            Type::Text if is_key => r#"text COLLATE "C""#.into(),
+            ty => base_name(ty).into(),
+        }
+    }
+
+    fn add_column(&self) -> &'static str {
+        "ADD COLUMN"
+    }
+
+    fn retype(&self, change: &Retyped<'_>) -> Vec<String> {
+        let Retyped { table, column, from, to, values, .. } = change;
+        let (ty, base) = (self.column_type(to, false), base_name(to.ty));
+        let values = values
+            .map_or_else(|| format!("{}::{base}", if *from == Type::Empty { "NULL" } else { column }), String::from);
+        vec![format!("ALTER TABLE {table} ALTER COLUMN {column} TYPE {ty} USING {values}")]
+    }
+
+    fn temporary(&self, number: usize, columns: &[(String, Type)]) -> (String, String) {
+        let columns: Vec<_> = columns.iter().map(|(name, ty)| format!("{name} {}", base_name(*ty))).collect();
+        let name = format!("pg_temp._landfall_stage_{number}");
+        let create = format!("CREATE TEMPORARY TABLE {name} ({}) ON COMMIT DROP", columns.join(", "));
+        (name, create)
+    }
+
+    fn update(&self, table: &str, stage: &str, assignments: &str, condition: &str) -> String {
+        format!("UPDATE {table} t SET {assignments} FROM {stage} s WHERE {condition}")
+    }
+
+    fn delete(&self, table: &str, stage: &str, condition: &str) -> String {
+        format!("DELETE FROM {table} t USING {stage} s WHERE {condition}")
+    }
+
+    fn insert(&self, table: &str, columns: &str, select: &str, sets_identity: bool) -> String {
+        format!(
+            "INSERT INTO {table} ({columns}) {}{select}",
+            if sets_identity { "OVERRIDING SYSTEM VALUE " } else { "" }
+        )
+    }
+
+    fn comparable(&self, staged: &str, native: &Native) -> String {
+        format!("{staged}{}", native.write_as)
+    }
+
+    fn would_alter(&self, _: &str, _: &Native) -> Option<String> {
+        None
+    }
+
+    fn cannot_hold(&self, value: Value<'_>) -> Option<&'static str> {
+        matches!(value, Value::Text(text) if text.as_bytes().contains(&0))
+            .then_some("PostgreSQL cannot store text with a NUL character")
+    }
+
+    fn cursor_parameter(&self, _: &Native) -> &'static str {
+        "$1"
+    }
+
+    fn now(&self) -> &'static str {
+        "now()"
+    }
+
+    fn oldest_open(&self, _: &Native) -> Option<&'static str> {
+        None
+    }
+}

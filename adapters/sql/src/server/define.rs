@@ -1,0 +1,102 @@
+//! Creates tables on a server, and adds and widens their columns.
+
+use landfall_core::{ColumnDef, Result, Table, Type, convert_column};
+
+use super::{Retyped, ServerTransaction};
+
+/// The column that holds a column's new values while it becomes text.
+const SPELT: &str = "_landfall_spelt";
+
+impl ServerTransaction {
+    fn definition(&self, table: &Table, column: &ColumnDef) -> String {
+        let ty = self.dialect.column_type(column, table.key.contains(&column.name));
+        format!("{} {ty} {}", self.dialect.quote(&column.name), if column.nullable { "NULL" } else { "NOT NULL" })
+    }
+
+    pub(super) async fn create_table(&mut self, table: &Table) -> Result<()> {
+        let columns: Vec<_> = table.columns.iter().map(|column| self.definition(table, column)).collect();
+        let create = format!(
+            "CREATE TABLE {} ({}, PRIMARY KEY ({}))",
+            self.table(table.part),
+            columns.join(", "),
+            self.list(&table.key)
+        );
+        self.redefine(table.part, [create]).await
+    }
+
+    async fn add_column(&mut self, table: &Table, column: &ColumnDef) -> Result<()> {
+        let add = format!(
+            "ALTER TABLE {} {} {}",
+            self.table(table.part),
+            self.dialect.add_column(),
+            self.definition(table, column)
+        );
+        self.redefine(table.part, [add]).await
+    }
+
+    pub(super) async fn alter_table(&mut self, old: &Table, new: &Table) -> Result<()> {
+        for column in &new.columns {
+            match old.find(&column.name) {
+                None => self.add_column(new, column).await?,
+                Some(before)
+                    if before.ty != column.ty && self.definition(new, before) != self.definition(new, column) =>
+                {
+                    self.widen(new, before, column)
+                        .await
+                        .map_err(|error| error.at(format!("cannot widen column {:?} to {}", column.name, column.ty)))?;
+                }
+                Some(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    async fn widen(&mut self, table: &Table, before: &ColumnDef, after: &ColumnDef) -> Result<()> {
+        let respelt = after.ty == Type::Text && before.ty != Type::Empty;
+        if respelt {
+            self.spell(table, before).await?;
+        }
+        let (name, spelt, key) = (self.table(table.part), self.dialect.quote(SPELT), self.list(&table.key));
+        let mut statements = self.dialect.retype(&Retyped {
+            table: &name,
+            column: &self.dialect.quote(&after.name),
+            from: before.ty,
+            to: after,
+            key: table.key.contains(&after.name).then_some(&key),
+            values: respelt.then_some(&spelt),
+        });
+        statements.extend(respelt.then(|| format!("ALTER TABLE {name} DROP COLUMN {spelt}")));
+        self.redefine(table.part, statements).await
+    }
+
+    /// Fills a new column with a column's values as core spells them, since each server has spellings of its own.
+    async fn spell(&mut self, table: &Table, before: &ColumnDef) -> Result<()> {
+        let (name, column) = (self.table(table.part), self.dialect.quote(&before.name));
+        let (values, spellings) =
+            (self.temporary(&[before.ty]).await?, self.temporary(&[before.ty, Type::Text]).await?);
+        let distinct = format!("SELECT DISTINCT {column} FROM {name} WHERE {column} IS NOT NULL");
+        self.connection.execute(&format!("INSERT INTO {values} (n, c0) SELECT ROW_NUMBER() OVER (ORDER BY {column}), {column} FROM ({distinct}) d")).await?;
+        self.connection.execute(&format!("CREATE INDEX _landfall_by_position ON {values} (n)")).await?;
+        for first in (1..).step_by(crate::CELLS_IN_A_PIECE) {
+            let page =
+                format!("SELECT c0 FROM {values} WHERE n >= {first} AND n < {}", first + crate::CELLS_IN_A_PIECE);
+            let page = self.connection.frame(&page, None, vec![before.clone()]).await?;
+            if page.height() == 0 {
+                break;
+            }
+            let page = crate::blocking(move || {
+                Ok(page.hstack(&[convert_column(&page[0], Type::Text)?.with_name(SPELT.into())])?)
+            })
+            .await?;
+            let order = (0..page.height()).collect();
+            self.connection.stage(&spellings, page, vec![before.ty, Type::Text], order).await?;
+        }
+        self.add_column(table, &ColumnDef::new(SPELT, Type::Text)).await?;
+        let assignment = format!("{} = s.c1", self.dialect.quote(SPELT));
+        self.connection
+            .execute(&self.dialect.update(&name, &spellings, &assignment, &format!("t.{column} = s.c0")))
+            .await?;
+        self.drop_temporary(&values).await?;
+        self.drop_temporary(&spellings).await
+    }
+}
