@@ -46,7 +46,11 @@ pub fn is_reserved(name: &str) -> bool {
 }
 
 /// Text without surrounding spaces of any kind, zero-width ones included.
+#[inline]
 pub fn trim(text: &str) -> &str {
+    if let [b'!'..=b'~'] | [b'!'..=b'~', .., b'!'..=b'~'] = text.as_bytes() {
+        return text;
+    }
     text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{200b}' | '\u{2060}' | '\u{feff}'))
 }
 

@@ -60,3 +60,25 @@ impl Collector {
         Ok(DataFrame::new(done.height, columns.collect())?)
     }
 }
+
+/// Gives the values of some rows, one row at a time.
+///
+/// Rows in key order lie far apart in memory. Gathering a block of each column first lets the processor wait for
+/// many of them at once.
+pub(crate) fn for_each_row<'a>(
+    columns: &'a [Values],
+    rows: &[usize],
+    mut take: impl FnMut(usize, &[Value<'a>]) -> Result<()>,
+) -> Result<()> {
+    let (width, block_rows) = (columns.len(), 128);
+    let mut block = vec![Value::Null; width * block_rows];
+    for rows in rows.chunks(block_rows) {
+        for (column, values) in columns.iter().enumerate() {
+            rows.iter().enumerate().for_each(|(at, row)| block[at * width + column] = values.get(*row));
+        }
+        let first_byte = |value: &Value<'_>| if let Value::Text(text) = value { text.bytes().next().unwrap_or(0) } else { 0 };
+        std::hint::black_box(block.iter().fold(0, |touched, value| touched ^ first_byte(value)));
+        rows.iter().zip(block.chunks(width)).try_for_each(|(row, values)| take(*row, values))?;
+    }
+    Ok(())
+}

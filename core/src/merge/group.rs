@@ -142,29 +142,72 @@ pub(super) fn matches<K: Keyed>(known: &K, probe: &K) -> Vec<(u32, u32)> {
     let state = RandomState::default();
     let mut hashes = vec![0; known.len()];
     hashes.par_chunks_mut(CHUNK).enumerate().for_each(|(chunk, out)| known.hash_into(&state, chunk * CHUNK, out));
-    let mut table = HashTable::<u32>::with_capacity(known.len());
-    for (row, &hash) in hashes.iter().enumerate() {
-        let is_same = |first: &u32| hashes[*first as usize] == hash && known.same(*first as usize, known, row);
-        table.entry(hash, is_same, |first| hashes[*first as usize]).or_insert(row as u32);
+    let build_table = || {
+        let mut table = HashTable::<u32>::with_capacity(known.len());
+        for (row, &hash) in hashes.iter().enumerate() {
+            let is_same = |first: &u32| hashes[*first as usize] == hash && known.same(*first as usize, known, row);
+            table.entry(hash, is_same, |first| hashes[*first as usize]).or_insert(row as u32);
+        }
+        table
+    };
+    // Most stored rows are not in a batch. The sieve drops them without waiting for the table.
+    let sift_all = || {
+        let sieve = Sieve::new(&hashes);
+        let sift = |probe_hashes: &mut Vec<u64>, chunk: usize| {
+            probe_hashes.resize(CHUNK.min(probe.len() - chunk * CHUNK), 0);
+            probe.hash_into(&state, chunk * CHUNK, probe_hashes);
+            sieve.sift(chunk * CHUNK, probe_hashes)
+        };
+        (0..probe.len().div_ceil(CHUNK)).into_par_iter().map_init(Vec::new, sift).collect::<Vec<_>>()
+    };
+    let (table, sifted) = rayon::join(build_table, sift_all);
+
+    let confirm = |sifted: Vec<(u32, u64)>| {
+        let by_hash = |&(row, hash): &(u32, u64)| Some((row, hash, *table.find(hash, |first| hashes[*first as usize] == hash)?));
+        // Comparing in a loop of its own lets the processor wait for many keys at once.
+        let candidates: Vec<_> = sifted.iter().filter_map(by_hash).collect();
+        let by_value = |(row, hash, first): (u32, u64, u32)| {
+            let is_same = |first: &u32| known.same(*first as usize, probe, row as usize);
+            Some((row, if is_same(&first) { first } else { *table.find(hash, is_same)? }))
+        };
+        candidates.into_iter().filter_map(by_value).collect::<Vec<_>>()
+    };
+    sifted.into_par_iter().map(confirm).collect::<Vec<_>>().concat()
+}
+
+/// A Bloom filter with both bits of a hash in one word.
+struct Sieve(Vec<u64>);
+
+impl Sieve {
+    fn new(hashes: &[u64]) -> Self {
+        let mut sieve = Self(vec![0; (hashes.len() / 8).next_power_of_two()]);
+        for &hash in hashes {
+            let (word, bits) = sieve.place(hash);
+            sieve.0[word] |= bits;
+        }
+        sieve
     }
 
-    let match_chunk = |probe_hashes: &mut Vec<u64>, chunk: usize| {
-        let start = chunk * CHUNK;
-        probe_hashes.resize(CHUNK.min(probe.len() - start), 0);
-        probe.hash_into(&state, start, probe_hashes);
-        let candidate = |(row, &hash): (usize, &u64)| {
-            table.find(hash, |first| hashes[*first as usize] == hash).map(|first| (row as u32, *first))
-        };
-        // Comparing in a loop of its own lets the processor wait for many keys at once.
-        let mut found: Vec<_> = (start..).zip(probe_hashes.iter()).filter_map(candidate).collect();
-        found.retain_mut(|(row, first)| {
-            let is_same = |first: &u32| known.same(*first as usize, probe, *row as usize);
-            is_same(first) || table.find(probe_hashes[*row as usize - start], is_same).map(|at| *first = *at).is_some()
-        });
-        found
-    };
-    let chunks: Vec<_> = (0..probe.len().div_ceil(CHUNK)).into_par_iter().map_init(Vec::new, match_chunk).collect();
-    chunks.concat()
+    #[inline]
+    fn place(&self, hash: u64) -> (usize, u64) {
+        (hash as usize & (self.0.len() - 1), 1 << (hash >> 58) | 1 << (hash >> 52 & 63))
+    }
+
+    /// The rows, numbered from `start`, whose hashes may have been put in.
+    fn sift(&self, start: usize, hashes: &[u64]) -> Vec<(u32, u64)> {
+        let (mut kept, mut block) = (Vec::new(), [(0, 0); 256]);
+        for (first, hashes) in (start..).step_by(block.len()).zip(hashes.chunks(block.len())) {
+            // Always writing, and only sometimes counting, leaves no branch to mispredict.
+            let mut count = 0;
+            for (row, &hash) in (first..).zip(hashes) {
+                let (word, bits) = self.place(hash);
+                block[count] = (row as u32, hash);
+                count += usize::from(self.0[word] & bits == bits);
+            }
+            kept.extend_from_slice(&block[..count]);
+        }
+        kept
+    }
 }
 
 /// For each row of `wanted`, whose keys are distinct, a row of `stored` with its key, or [`NO_ROW`].

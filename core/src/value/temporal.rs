@@ -41,6 +41,11 @@ impl Written {
         if !(4..=60).contains(&text.len()) {
             return None;
         }
+        // Most text is told from a date by its first three letters.
+        let start = text.as_bytes().first_chunk::<3>()?.map(|letter| letter | 0x20);
+        if start[0].is_ascii_alphabetic() && !MONTHS.iter().chain(&WEEKDAYS).any(|name| name.as_bytes()[..3] == start) {
+            return None;
+        }
         Scanner::new(text).clock_alone().or_else(|| Scanner::new(text).moment())
     }
 
@@ -95,8 +100,12 @@ impl<'a> Scanner<'a> {
     fn name(&mut self, names: &[&str]) -> Option<i64> {
         let before = self.rest;
         let word = self.take(|c| c.is_ascii_alphabetic());
+        if word.len() < 3 {
+            self.rest = before;
+            return None;
+        }
         let starts = |name: &&str| name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
-        let found = names.iter().position(starts).filter(|_| word.len() >= 3);
+        let found = names.iter().position(starts);
         if found.is_none() {
             self.rest = before;
         }

@@ -19,6 +19,7 @@ use tokio_postgres::{Client, Row};
 
 use self::connect::Settings;
 use self::dialect::{Postgres, base_name};
+use crate::frames::for_each_row;
 use crate::server::{COMMIT, Catalogued, Chunk, Connection, Failure, Lent, Native, Server, no_connection};
 use crate::{Database, blocking};
 
@@ -127,16 +128,16 @@ impl Session {
             let shared = shared.clone();
             blocking(move || {
                 let ((values, columns, order), mut out) = (&*shared, Vec::with_capacity(Batch::FULL / 4));
-                for (position, row) in (start as i64..).zip(order[start..].iter().take(step)) {
-                    out.put_i16(values.len() as i16 + i16::from(numbered));
+                let mut position = start as i64;
+                for_each_row(values, &order[start..order.len().min(start + step)], |_, row| {
+                    out.put_i16(row.len() as i16 + i16::from(numbered));
                     if numbered {
                         wire::encode_field(Value::Integer(position), Type::Integer, &mut out);
                     }
-                    values
-                        .iter()
-                        .zip(columns)
-                        .for_each(|(values, ty)| wire::encode_field(values.get(*row), *ty, &mut out));
-                }
+                    row.iter().zip(columns).for_each(|(value, ty)| wire::encode_field(*value, *ty, &mut out));
+                    position += 1;
+                    Ok(())
+                })?;
                 Ok(Bytes::from(out))
             })
         };

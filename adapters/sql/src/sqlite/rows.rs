@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 
-use landfall_core::{Change, ColumnDef, RefusedRow, Result, Table, Type, Values};
+use landfall_core::{Change, ColumnDef, RefusedRow, Result, Table, Type, Value, Values};
 use polars::prelude::DataFrame;
 use rusqlite::{Connection, ErrorCode, Statement};
 
 use super::values::{self, Quirks};
 use super::{failed, list, quote};
-use crate::frames::{Collector, index_order, names_of};
+use crate::frames::{Collector, for_each_row, index_order, names_of};
 
 /// One table, by its name in the database.
 pub(super) struct Target<'a> {
@@ -18,44 +18,51 @@ pub(super) struct Target<'a> {
     pub quirks: &'a HashMap<String, Quirks>,
 }
 
-/// A frame's columns as the parameters of a statement.
+/// How the columns of a frame become the parameters of a statement.
 struct Parameters {
-    columns: Vec<(Values, ColumnDef, Quirks)>,
+    columns: Vec<(ColumnDef, Quirks)>,
     spelling: String,
 }
 
 impl Parameters {
-    fn bind(&mut self, statement: &mut Statement<'_>, row: usize) -> rusqlite::Result<()> {
-        for (index, (values, column, quirks)) in (1..).zip(&self.columns) {
-            let value = values::write(values.get(row), column, *quirks, &mut self.spelling);
-            statement.raw_bind_parameter(index, value)?;
+    fn bind(&mut self, statement: &mut Statement<'_>, row: &[Value<'_>]) -> rusqlite::Result<()> {
+        for (index, (value, (column, quirks))) in (1..).zip(row.iter().zip(&self.columns)) {
+            statement.raw_bind_parameter(index, values::write(*value, column, *quirks, &mut self.spelling))?;
         }
         Ok(())
+    }
+
+    /// The first column that would not give its value back, and why.
+    fn would_change(&self, row: &[Value<'_>]) -> Option<(String, String)> {
+        let changed = |(value, (column, quirks)): (&Value<'_>, &(ColumnDef, Quirks))| quirks.would_change(*value).map(|reason| (column.name.clone(), reason));
+        row.iter().zip(&self.columns).filter(|(_, (column, _))| matches!(column.ty, Type::Decimal(..) | Type::Text)).find_map(changed)
     }
 }
 
 impl Target<'_> {
-    fn parameters(&self, frame: &DataFrame) -> Result<Parameters> {
-        let columns = Values::of_frame(frame)?.into_iter().zip(self.table.select(names_of(frame))?);
-        let with_quirks = |(values, column): (_, ColumnDef)| {
-            (self.quirks.get(&column.name).copied().unwrap_or_default(), values, column)
+    /// Goes through a frame's rows in order of the table's key.
+    fn each_row(&self, frame: &DataFrame, mut take: impl FnMut(usize, &[Value<'_>], &mut Parameters) -> Result<()>) -> Result<()> {
+        let with_quirks = |column: ColumnDef| {
+            let quirks = self.quirks.get(&column.name).copied().unwrap_or_default();
+            (column, quirks)
         };
-        let columns = columns.map(with_quirks).map(|(quirks, values, column)| (values, column, quirks)).collect();
-        Ok(Parameters { columns, spelling: String::new() })
+        let columns = self.table.select(names_of(frame))?.into_iter().map(with_quirks).collect();
+        let (mut parameters, order) = (Parameters { columns, spelling: String::new() }, index_order(frame, self.table.key.first())?);
+        for_each_row(&Values::of_frame(frame)?, &order, |row, values| take(row, values, &mut parameters))
     }
 
     pub(super) fn fetch(&self, columns: &[String], keys: &DataFrame) -> Result<DataFrame> {
         let conditions: Vec<_> = names_of(keys).iter().map(|name| format!("{} IS ?", quote(name))).collect();
         let sql = format!("SELECT {} FROM {} WHERE {}", list(columns), quote(self.name), conditions.join(" AND "));
-        let (mut statement, mut parameters) = (self.db.prepare(&sql).map_err(failed)?, self.parameters(keys)?);
-        let mut collector = Collector::new(self.table.select(columns)?);
-        for key in index_order(keys, self.table.key.first())? {
+        let (mut statement, mut collector) = (self.db.prepare(&sql).map_err(failed)?, Collector::new(self.table.select(columns)?));
+        self.each_row(keys, |_, key, parameters| {
             parameters.bind(&mut statement, key).map_err(failed)?;
             let mut rows = statement.raw_query();
             while let Some(row) = rows.next().map_err(failed)? {
                 collector.add(|index, column| values::read(row.get_ref_unwrap(index), column.ty))?;
             }
-        }
+            Ok(())
+        })?;
         collector.take()
     }
 
@@ -124,33 +131,24 @@ impl Target<'_> {
     }
 
     fn apply_one(&self, change: &Change, mut refuse: impl FnMut(usize, Option<String>, String)) -> Result<()> {
-        let (mut statement, mut parameters) =
-            (self.db.prepare(&self.statement(change)).map_err(failed)?, self.parameters(change.rows())?);
-        for row in index_order(change.rows(), self.table.key.first())? {
-            let changed = |(values, column, quirks): &(Values, ColumnDef, Quirks)| {
-                let at_risk = quirks.makes_numbers && matches!(column.ty, Type::Decimal(..) | Type::Text);
-                Some((at_risk.then(|| quirks.would_change(values.get(row)))??, column.name.clone()))
-            };
-            if let Some((reason, column)) = parameters.columns.iter().find_map(changed) {
+        let mut statement = self.db.prepare(&self.statement(change)).map_err(failed)?;
+        self.each_row(change.rows(), |row, values, parameters| {
+            if let Some((column, reason)) = parameters.would_change(values) {
                 refuse(row, Some(column), reason);
-                continue;
+                return Ok(());
             }
-            match parameters.bind(&mut statement, row).and_then(|()| statement.raw_execute()) {
+            match parameters.bind(&mut statement, values).and_then(|()| statement.raw_execute()) {
                 Ok(_) => {}
                 // A trigger can roll the whole transaction back, and nothing may be written after that.
                 Err(cause) if is_about_the_row(&cause) && !self.db.is_autocommit() => {
                     let reason = cause.to_string();
-                    let named = parameters
-                        .columns
-                        .iter()
-                        .map(|(_, column, _)| &column.name)
-                        .find(|name| reason.ends_with(&format!(".{name}")));
+                    let named = parameters.columns.iter().map(|(column, _)| &column.name).find(|name| reason.ends_with(&format!(".{name}")));
                     refuse(row, named.cloned(), reason);
                 }
                 Err(cause) => return Err(failed(cause)),
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 }
 
