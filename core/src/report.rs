@@ -202,10 +202,9 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN_REJECTS: usize = 20;
         write!(f, "{}: {}", self.pipeline, self.outcomes)?;
-        match self.files_loaded {
-            0 => {}
-            1 => write!(f, " ({} rows from 1 file)", self.rows_read)?,
-            files => write!(f, " ({} rows from {files} files)", self.rows_read)?,
+        if self.files_loaded > 0 {
+            let counted = |count: u64, thing: &str| format!("{count} {thing}{}", if count == 1 { "" } else { "s" });
+            write!(f, " ({} from {})", counted(self.rows_read, "row"), counted(self.files_loaded, "file"))?;
         }
         self.refused.iter().try_for_each(|note| write!(f, "\n  refused {}: {}", note.file, note.reason))?;
         self.rejects.iter().take(SHOWN_REJECTS).try_for_each(|reject| write!(f, "\n  rejected {reject}"))?;

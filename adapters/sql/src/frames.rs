@@ -76,7 +76,8 @@ pub(crate) fn for_each_row<'a>(
         for (column, values) in columns.iter().enumerate() {
             rows.iter().enumerate().for_each(|(at, row)| block[at * width + column] = values.get(*row));
         }
-        let first_byte = |value: &Value<'_>| if let Value::Text(text) = value { text.bytes().next().unwrap_or(0) } else { 0 };
+        let first_byte =
+            |value: &Value<'_>| if let Value::Text(text) = value { text.bytes().next().unwrap_or(0) } else { 0 };
         std::hint::black_box(block.iter().fold(0, |touched, value| touched ^ first_byte(value)));
         rows.iter().zip(block.chunks(width)).try_for_each(|(row, values)| take(*row, values))?;
     }

@@ -71,6 +71,21 @@ impl Data {
         }
     }
 
+    /// Something made from the first and last bytes of the rows' values.
+    fn touch(&self, rows: impl Iterator<Item = usize> + Clone) -> u64 {
+        let xor = |touched, byte| touched ^ byte;
+        match self {
+            Data::Int(array) => rows.map(|row| array.value(row) as u64).fold(0, xor),
+            Data::Float(array) => rows.map(|row| array.value(row).to_bits()).fold(0, xor),
+            Data::Text(array) => {
+                let lengths = rows.clone().map(|row| array.views()[row].length.into()).fold(0, xor);
+                let ends = |text: &[u8]| if let [first, .., last] = text { u64::from(first ^ last) } else { 0 };
+                rows.map(|row| ends(array.value(row).as_bytes())).fold(lengths, xor)
+            }
+            _ => 0,
+        }
+    }
+
     /// Mixes the values from `start` on into `hashes`. A null leaves its hash as it is.
     fn hash_into(&self, state: &RandomState, start: usize, hashes: &mut [u64]) {
         #[inline]
@@ -131,6 +146,10 @@ impl Rows {
 }
 
 impl Keyed for Rows {
+    fn warm(&self, rows: impl Iterator<Item = usize> + Clone) {
+        self.columns.iter().for_each(|column| _ = std::hint::black_box(column.touch(rows.clone())));
+    }
+
     fn len(&self) -> usize {
         self.len
     }

@@ -17,6 +17,8 @@ use crate::frames::{self, NO_ROW};
 const CHUNK: usize = 1 << 15;
 /// Rows in one part, so that its table stays in the processor's cache.
 const PART: usize = 1 << 14;
+/// Rows that are warmed and then compared at a time.
+pub(super) const BLOCK: usize = 256;
 const MAX_PARTS: usize = 1 << 10;
 
 /// Rows with keys.
@@ -24,6 +26,9 @@ pub(crate) trait Keyed: Sync {
     fn len(&self) -> usize;
     fn hash_into(&self, state: &RandomState, start: usize, hashes: &mut [u64]);
     fn same(&self, row: usize, other: &Self, other_row: usize) -> bool;
+
+    /// Reads up to [`BLOCK`] rows into the cache. Comparing waits for one far row at a time; this waits for many.
+    fn warm(&self, _rows: impl Iterator<Item = usize> + Clone) {}
 }
 
 #[derive(Clone, Copy, Default)]
@@ -48,10 +53,15 @@ pub(super) fn winners(keys: &impl Keyed, ranks: Option<&[i64]>, preferred: Optio
     let parts = (keys.len() / PART).next_power_of_two().min(MAX_PARTS);
     let chunks = scatter(keys, ranks, parts);
     let by_hash = elect(&chunks, keys.len(), preferred, |_, _| true);
-    let confirmed = by_hash.par_chunks(CHUNK).enumerate().all(|(chunk, winners)| {
-        let mut rows = (chunk * CHUNK..).zip(winners);
-        rows.all(|(row, winner)| row == *winner as usize || keys.same(row, keys, *winner as usize))
-    });
+    let confirm = |losers: &mut Vec<(usize, usize)>, (block, winners): (usize, &[u32])| {
+        losers.clear();
+        losers.extend((block * BLOCK..).zip(winners.iter().map(|winner| *winner as usize)));
+        losers.retain(|(row, winner)| row != winner);
+        keys.warm(losers.iter().map(|(_, winner)| *winner));
+        losers.iter().all(|(row, winner)| keys.same(*row, keys, *winner))
+    };
+    let confirmed =
+        by_hash.par_chunks(BLOCK).enumerate().with_min_len(CHUNK / BLOCK).map_init(Vec::new, confirm).all(|same| same);
     if confirmed { by_hash } else { elect(&chunks, keys.len(), preferred, |a, b| keys.same(a, keys, b)) }
 }
 
@@ -163,14 +173,18 @@ pub(super) fn matches<K: Keyed>(known: &K, probe: &K) -> Vec<(u32, u32)> {
     let (table, sifted) = rayon::join(build_table, sift_all);
 
     let confirm = |sifted: Vec<(u32, u64)>| {
-        let by_hash = |&(row, hash): &(u32, u64)| Some((row, hash, *table.find(hash, |first| hashes[*first as usize] == hash)?));
-        // Comparing in a loop of its own lets the processor wait for many keys at once.
+        let by_hash =
+            |&(row, hash): &(u32, u64)| Some((row, hash, *table.find(hash, |first| hashes[*first as usize] == hash)?));
         let candidates: Vec<_> = sifted.iter().filter_map(by_hash).collect();
         let by_value = |(row, hash, first): (u32, u64, u32)| {
             let is_same = |first: &u32| known.same(*first as usize, probe, row as usize);
             Some((row, if is_same(&first) { first } else { *table.find(hash, is_same)? }))
         };
-        candidates.into_iter().filter_map(by_value).collect::<Vec<_>>()
+        let warm = |block: &&[(u32, u64, u32)]| {
+            known.warm(block.iter().map(|(.., first)| *first as usize));
+            probe.warm(block.iter().map(|(row, ..)| *row as usize));
+        };
+        candidates.chunks(BLOCK).inspect(warm).flatten().copied().filter_map(by_value).collect::<Vec<_>>()
     };
     sifted.into_par_iter().map(confirm).collect::<Vec<_>>().concat()
 }

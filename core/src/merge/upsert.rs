@@ -6,7 +6,7 @@ use polars::prelude::DataFrame;
 use polars_arrow::bitmap::Bitmap;
 use rayon::prelude::*;
 
-use super::group::Keyed;
+use super::group::{BLOCK, Keyed};
 use super::timeline::NextSnapshot;
 use super::{Merged, Merger, Mode, Rows, Rules, Stored, find, latest};
 use crate::frames::{self, NO_ROW};
@@ -52,6 +52,13 @@ struct Judge<'a> {
 }
 
 impl Judge<'_> {
+    /// Reads what [`Judge::decide`] will compare of these staged and stored rows into the cache.
+    fn warm(&self, mut pairs: Vec<(usize, usize)>) {
+        self.stored.version.warm(pairs.iter().map(|(_, stored)| *stored));
+        pairs.retain(|(row, stored)| self.rules.timed || self.staged.version.same(*row, &self.stored.version, *stored));
+        self.stored.content.warm(pairs.iter().map(|(_, stored)| *stored));
+    }
+
     /// The verdict on a staged row, and whether it was a tie.
     fn decide(&self, row: usize, stored: Option<usize>, tombstone: Option<usize>) -> (Verdict, bool) {
         let age = |side: &Side, other| self.staged.version.order(row, &side.version, other);
@@ -118,8 +125,14 @@ impl Merger for Upsert {
             deleted: frames::flags(deduped, DELETED)?,
             next_snapshot: NextSnapshot::new(&keys, stored, rules)?,
         };
-        let decide = |row| judge.decide(row, some(rows[row]), some(tombstones[row]));
-        let verdicts: Vec<_> = (0..deduped.height()).into_par_iter().with_min_len(1 << 12).map(decide).collect();
+        let mut verdicts = vec![(Verdict::Stale, false); deduped.height()];
+        verdicts.par_chunks_mut(BLOCK).enumerate().with_min_len(16).for_each(|(block, verdicts)| {
+            let staged = block * BLOCK..block * BLOCK + verdicts.len();
+            judge.warm(staged.clone().filter_map(|row| Some((row, some(rows[row])?))).collect());
+            staged
+                .zip(verdicts)
+                .for_each(|(row, verdict)| *verdict = judge.decide(row, some(rows[row]), some(tombstones[row])));
+        });
 
         let mut merged = Merged { outcomes: count(&verdicts, &frames::flags(deduped, ABSENT)?), ..Merged::default() };
         let those = |verdict| -> Vec<u32> {

@@ -54,21 +54,24 @@ impl Ledger {
         self.files.get(self.ids_by_path.get(path)?)
     }
 
-    /// Notes which files have gone or come back, and returns the names of those that have just gone.
-    pub(super) fn see<'a>(&mut self, listed: impl Iterator<Item = &'a str>) -> Vec<String> {
+    /// Notes which files have gone or come back.
+    pub(super) fn see<'a>(&mut self, listed: impl Iterator<Item = &'a str>) {
         let listed: HashSet<_> = listed.filter_map(|path| self.ids_by_path.get(path)).collect();
-        let mut gone = Vec::new();
         for file in self.files.values_mut().filter(|file| file.gone == listed.contains(&file.id)) {
             file.gone = !file.gone;
             self.changed.insert(file.id.clone());
             if file.gone {
-                gone.push(file.path.clone());
                 for digest in [&file.cells_digest, &file.values_digest] {
                     self.just_gone.entry(digest.clone()).or_default().push(file.id.clone());
                 }
             }
         }
-        gone
+    }
+
+    /// The names of the files that the last load with any files had, and that have gone.
+    pub(super) fn gone_since_last_load(&self) -> impl Iterator<Item = String> {
+        let last = self.files().map(|file| file.load_id).max();
+        self.files().filter(move |file| file.gone && Some(file.load_id) == last).map(|file| file.path.clone())
     }
 
     fn has_rejects_to_retry(&self, file: &FileRow) -> bool {

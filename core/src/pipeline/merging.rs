@@ -8,24 +8,20 @@ use hashbrown::HashSet;
 use polars::prelude::{DataFrame, DataType};
 use rayon::prelude::*;
 
+use super::Progress;
 use super::hold::Hold;
 use super::pile::{Piece, Share};
-use super::rejects::{place, row_json, storable};
 use super::run::Run;
 use super::snapshot::Compared;
 use super::staging::{Group, StagedExtract, StagedSheet};
-use super::{Preview, Progress};
-use crate::frames::{self, NO_ROW};
-use crate::merge::{distinct, latest};
-use crate::names::*;
-use crate::stage::digest;
-use crate::store::records::RejectRow;
+use crate::merge::latest;
+use crate::names::{ABSENT, AS_OF, CURSOR, DELETED, FILE, KEY, LINE, SHEET, VERSION, fold, is_reserved};
 use crate::store::schema::Schema;
 use crate::value::constant;
-use crate::{Change, ColumnBuilder, Error, Merged, Outcomes, Part, RefusedRow, Result, Rules, Type, Value, Values};
+use crate::{ColumnBuilder, Outcomes, Result, Rules, Type, Value, frames};
 
 /// The index of a staged row's sheet among all the sheets of its group.
-const SHEET_INDEX: &str = "_landfall_sheet";
+pub(super) const SHEET_INDEX: &str = "_landfall_sheet";
 
 /// Rows that have the same columns, and are merged in one step.
 struct Step {
@@ -34,7 +30,7 @@ struct Step {
 }
 
 impl Group {
-    fn sheets(&self) -> impl Iterator<Item = (&StagedExtract, &StagedSheet)> {
+    pub(super) fn sheets(&self) -> impl Iterator<Item = (&StagedExtract, &StagedSheet)> {
         self.extracts.iter().flat_map(|extract| extract.sheets.iter().map(move |sheet| (extract, sheet)))
     }
 
@@ -185,150 +181,6 @@ impl Run {
         }
         Ok(refused)
     }
-
-    /// Merges until the sink takes every change. Returns the source of each row that it refused on the way.
-    async fn merge_step(
-        &mut self,
-        group: &Group,
-        schema: &Arc<Schema>,
-        rows: DataFrame,
-        rules: Rules,
-        compared: Option<&Compared>,
-    ) -> Result<Vec<String>> {
-        let (workers, load_id, now) = (self.config.tuning.workers.clone(), self.report.load_id, self.started);
-        let rules = Arc::new(Rules { first_row_no: self.report.inserted as i64 + 1, ..rules });
-        let all = frames::with(rows.clone(), [frames::numbered(ROW, 0..rows.height() as u32)])?;
-        let (mut refused, mut sources) = (BTreeMap::<u32, RefusedRow>::new(), Vec::new());
-        let (loaded, merged) = loop {
-            let (merger, rules_now, rows) = (self.config.merger.clone(), rules.clone(), all.clone());
-            let left_out: HashSet<_> = refused.keys().copied().collect();
-            let dedupe = move || {
-                let rows = if left_out.is_empty() {
-                    rows
-                } else {
-                    frames::filter_by(&rows, |row| !left_out.contains(&(row as u32)))?
-                };
-                let (deduped, outcomes) = merger.dedupe(&rows, &rules_now)?;
-                Ok((merger.lookup(&deduped, &rules_now)?, deduped, outcomes))
-            };
-            let (keys, deduped, outcomes) = workers.run(dedupe).await?;
-            let stored = self.store.stored(schema, &keys, &rules).await?;
-            let (merger, rules_now) = (self.config.merger.clone(), rules.clone());
-            let mut merged =
-                workers.run(move || stamped(merger.merge(&deduped, &stored, &rules_now)?, load_id, now)).await?;
-            merged.outcomes += outcomes;
-            let newly_refused = self.store.write_merged(schema, &merged.changes).await?;
-            if newly_refused.is_empty() {
-                break (keys, merged);
-            }
-            let traces =
-                merged.changes.iter().map(|(_, change)| frames::row_numbers(change.rows(), ROW).unwrap_or_default());
-            let traces: Vec<_> = traces.collect();
-            for row in newly_refused {
-                match traces[row.change]
-                    .get(row.row)
-                    .filter(|staged| **staged != NO_ROW && !refused.contains_key(*staged))
-                {
-                    Some(staged) => _ = refused.insert(*staged, row),
-                    None if traces[row.change].get(row.row).is_some_and(|staged| *staged != NO_ROW) => {}
-                    None => {
-                        return Err(Error::storage(format!(
-                            "the sink refused a stored row that had to move: {}",
-                            row.reason
-                        )));
-                    }
-                }
-            }
-        };
-        self.report.outcomes += merged.outcomes;
-        self.keep_for_preview(&merged, schema)?;
-        if !refused.is_empty() {
-            let rows = frames::take(&all, &refused.keys().copied().collect::<Vec<_>>())?;
-            if rows.schema().contains(ABSENT) {
-                let (count, reason) =
-                    (refused.len(), refused.values().next().map(|row| row.reason.as_str()).unwrap_or_default());
-                self.refuse(
-                    compared.map_or("", |compared| &compared.whole.name),
-                    format!("the sink would not delete {count} absent keys: {reason}"),
-                );
-                return Ok(sources);
-            }
-            let rejects = self.sink_rejects(group, &rows, refused.values())?;
-            sources.extend(rejects.iter().map(|reject| reject.source.clone()));
-            self.report.outcomes.rejected += rejects.len() as u64;
-            self.list_rejects(rejects.iter().map(Into::into));
-            self.rejects.store(&mut self.store, rejects).await?;
-            if let Some(compared) = compared.filter(|compared| compared.snapshots.is_some()) {
-                self.record_unobserved(distinct(&frames::select(&rows, [KEY])?)?, compared.whole.time).await?;
-            }
-        }
-        if let Some(extract) = group.extracts.first().filter(|extract| extract.read.origin.etag().is_none()) {
-            self.rejects.resolve_loaded(&mut self.store, &extract.read.source, &loaded, load_id).await?;
-        }
-        Ok(sources)
-    }
-
-    fn sink_rejects<'a>(
-        &self,
-        group: &Group,
-        rows: &DataFrame,
-        causes: impl Iterator<Item = &'a RefusedRow>,
-    ) -> Result<Vec<RejectRow>> {
-        let (sheets, indices): (Vec<_>, _) = (group.sheets().collect(), frames::row_numbers(rows, SHEET_INDEX)?);
-        let (names, values) = (frames::names_of(rows), Values::of_frame(rows)?);
-        let (lines, keys) = (frames::column(rows, LINE)?.i64()?, frames::column(rows, KEY)?.str()?);
-        let reject = |(row, cause): (usize, &RefusedRow)| {
-            let ((extract, sheet), line) = (sheets[indices[row] as usize], lines.get(row).unwrap_or_default() as u64);
-            let (read, key) = (&extract.read, keys.get(row).unwrap_or_default());
-            let cells = || {
-                names
-                    .iter()
-                    .zip(&values)
-                    .filter(|(name, _)| !is_reserved(name))
-                    .map(|(name, values)| (name.as_str(), values.get(row)))
-            };
-            let is_blamed = |name: &str| cause.column.as_ref().is_some_and(|column| same(column, name));
-            let position =
-                sheet.columns.iter().find(|column| is_blamed(&column.name)).and_then(|column| column.position);
-            RejectRow {
-                source: read.source.clone(),
-                place: if read.origin.etag().is_some() {
-                    place(sheet.name.as_deref(), line)
-                } else {
-                    digest::of_texts([key])
-                },
-                pipeline: self.config.name.clone(),
-                file: read.origin.name.clone(),
-                sheet: sheet.name.clone(),
-                line,
-                cell: cell_address(position.unwrap_or(0), line),
-                column: cause.column.clone(),
-                value: cells()
-                    .find(|(name, _)| is_blamed(name))
-                    .map(|(_, value)| storable(&value.to_string()))
-                    .unwrap_or_default(),
-                reason: storable(&format!("the sink refused the row: {}", cause.reason)),
-                key: Some(key.into()),
-                row: row_json(cells()),
-                load_id: self.report.load_id,
-                resolved_by: None,
-            }
-        };
-        Ok(causes.enumerate().map(reject).collect())
-    }
-
-    fn keep_for_preview(&mut self, merged: &Merged, schema: &Schema) -> Result<()> {
-        let Some(kept) = &mut self.previewed else { return Ok(()) };
-        for (_, change) in merged.changes.iter().filter(|(part, _)| *part == Part::Rows) {
-            let room = Preview::MAX_ROWS - kept.iter().map(|change| change.rows().height()).sum::<usize>();
-            if room > 0 {
-                kept.push(
-                    change.with_rows(frames::select_present(&change.rows().head(Some(room)), schema.table().names())?),
-                );
-            }
-        }
-        Ok(())
-    }
 }
 
 fn rules(schema: &Schema, mut content: Vec<String>) -> Rules {
@@ -349,19 +201,4 @@ fn rules(schema: &Schema, mut content: Vec<String>) -> Rules {
         timed: schema.shape.is_timed(),
         ..Rules::default()
     }
-}
-
-/// Marks new and changed rows with their load. A row that was only seen again, or ended, keeps its own.
-fn stamped(mut merged: Merged, load_id: i64, now: DateTime<Utc>) -> Result<Merged> {
-    for (_, change) in &mut merged.changes {
-        let rows = change.rows();
-        if matches!(change, Change::Insert(_)) || rows.schema().contains(VERSION) {
-            let stamps = [(LOAD_ID, Type::Integer, load_id.into()), (LOADED_AT, Type::TimestampUtc, now.into())];
-            *change = change.with_rows(frames::with(
-                rows.clone(),
-                stamps.map(|(name, ty, value)| constant(name, ty, value, rows.height())),
-            )?);
-        }
-    }
-    Ok(merged)
 }

@@ -1,7 +1,7 @@
 //! The pipeline: it moves rows from a source through the stager and merger into a sink, in one transaction.
 //!
 //! A run reads and surveys every new extract (`read`), asks the ledger which are really new (`ledger`), stages them
-//! (`staging`, `prepare`) and merges them a share of the keys at a time (`merging`). What does not fit in memory
+//! (`staging`, `prepare`) and merges them a share of the keys at a time (`merging`, `step`). What does not fit in memory
 //! waits in a temporary file (`hold`, `pile`).
 
 mod builder;
@@ -17,6 +17,7 @@ mod rejects;
 mod run;
 mod snapshot;
 mod staging;
+mod step;
 
 use std::fmt;
 use std::sync::Arc;

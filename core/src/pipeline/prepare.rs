@@ -17,13 +17,18 @@ use crate::store::key;
 use crate::store::records::{Record, RejectRow};
 use crate::store::schema::{Schema, StagedColumn};
 use crate::value::Inferred;
-use crate::{Batch, ColumnBuilder, Error, Fault, Mode, Plan, Reject, Report, Result, Type, Value, Values, frames};
+use crate::{
+    Batch, ColumnBuilder, Cursor, Error, Fault, Mode, Plan, Reject, Report, Result, Type, Value, Values, frames,
+};
 
 pub(super) struct Preparer {
     pub config: Arc<Config>,
     pub schema: Arc<Schema>,
     pub hold: Arc<Hold>,
     pub cursor: Option<String>,
+    pub mark: Option<Cursor>,
+    /// See [`Checkpoint::identifying`](crate::store::format::Checkpoint::identifying).
+    pub identifying: Vec<String>,
     pub load_id: i64,
 }
 
@@ -97,8 +102,9 @@ impl Preparer {
         let keys = self.keys(&mut checked)?;
         let version = self.version(&mut checked)?;
 
+        let counts = |header: &str| self.identifying.is_empty() || self.identifying.iter().any(|known| known == header);
         let needs_digests = shape.mode == Mode::Append || (read.origin.etag().is_none() && !checked.faults.is_empty());
-        let digests = if needs_digests { digest::of_rows(batch, plan, Respelling::ByCell) } else { Vec::new() };
+        let digests = if needs_digests { digest::of_rows(batch, plan, Respelling::ByCell, counts) } else { Vec::new() };
         let causes = self.causes(&mut checked, keys.as_ref(), staged.rejected, plan, batch)?;
         let rejects = rejects::of_batch(self, batch, plan, read, &causes, &digests);
 
@@ -317,7 +323,11 @@ impl Preparer {
         for row in rows {
             keys.push_converted(Value::Text(&rejects::content_key(&read.source, digests[*row as usize])));
         }
-        let cursors = self.cursor.as_ref().map(|column| cursors(batch, column)).transpose()?;
+        let cursors = self
+            .cursor
+            .as_ref()
+            .map(|column| cursors(batch, column, read.completed.highest.or(self.mark)))
+            .transpose()?;
         let positions = cursors.map(|cursors| {
             ColumnBuilder::collect(
                 CURSOR,

@@ -44,7 +44,6 @@ pub(super) struct Reader {
     pub config: Arc<Config>,
     pub hold: Arc<Hold>,
     pub mark: Mark,
-    /// A target with no columns, so that a file's digest does not depend on the table.
     pub target: Target,
 }
 
@@ -121,7 +120,7 @@ impl Reader {
     }
 
     fn filter_delta(&self, read: &mut Read, batch: &mut Batch, column: &str) -> Result<()> {
-        let cursors = cursors(batch, column)?;
+        let cursors = cursors(batch, column, self.mark.high.or(read.completed.highest))?;
         read.completed.highest =
             cursors.iter().flatten().fold(read.completed.highest, |highest, cursor| match highest {
                 Some(highest) => Some(highest.or_later(Some(*cursor))),
@@ -157,11 +156,15 @@ pub(super) fn sort(reads: &mut [Read]) {
     reads.sort_by(|a, b| (a.origin.as_of, &a.origin.name).cmp(&(b.origin.as_of, &b.origin.name)));
 }
 
-/// Each row's value in the source's cursor column.
-pub(super) fn cursors(batch: &Batch, column: &str) -> Result<Vec<Option<Cursor>>> {
+/// Each row's value in the source's cursor column. One of another kind than `like`, or than the first, counts as none.
+pub(super) fn cursors(batch: &Batch, column: &str, like: Option<Cursor>) -> Result<Vec<Option<Cursor>>> {
     let Some(field) = batch.fields.iter().position(|field| names::same(&field.name, column)) else {
         let nearest = names::suggestion(column, batch.fields.iter().map(|field| field.name.as_str()));
         return Err(Error::config(format!("the source has no cursor column {column:?}{nearest}")));
     };
-    Ok(batch.values(field).map(Cursor::of).collect())
+    let mut kind = like.map(Cursor::ty);
+    Ok(batch
+        .values(field)
+        .map(|value| Cursor::of(value).filter(|cursor| cursor.ty() == *kind.get_or_insert(cursor.ty())))
+        .collect())
 }

@@ -122,7 +122,12 @@ impl OpenRejects {
         let sources: HashSet<_> = reads.iter().map(|read| read.source.as_str()).collect();
         let sources = ColumnBuilder::collect("source", Type::Text, sources.into_iter().map(Value::Text)).into_frame();
         let mut open = Self::default();
-        for reject in RejectRow::from_frame(&store.fetch(&RejectRow::table(), &sources).await?)? {
+        // A query keeps one source for ever, and with it all the rejects that it has had resolved.
+        let stored = match reads.iter().any(|read| read.origin.etag().is_none()) {
+            true => store.unresolved_rejects().await?,
+            false => store.fetch(&RejectRow::table(), &sources).await?,
+        };
+        for reject in RejectRow::from_frame(&stored)? {
             if reject.resolved_by.is_none() {
                 let fingerprint = fingerprint(&reject);
                 open.by_source.entry(reject.source).or_default().insert(reject.place, fingerprint);

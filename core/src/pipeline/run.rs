@@ -150,7 +150,7 @@ impl Run {
     /// Reads the extracts that are to be loaded, oldest first.
     async fn read(&mut self, rebuilding: bool) -> Result<(Vec<Read>, Option<Folder>)> {
         let mut listing = self.list().await?;
-        let mut changed = self.ledger.see(listing.extracts.iter().map(|extract| extract.origin.name.as_str()));
+        self.ledger.see(listing.extracts.iter().map(|extract| extract.origin.name.as_str()));
         self.report.skipped = std::mem::take(&mut listing.skipped);
         let mut folder = None;
         if self.config.shape.snapshot == Some(Snapshot::Folder) {
@@ -159,7 +159,8 @@ impl Run {
                 return Ok((Vec::new(), None));
             }
             let new = listing.extracts.iter().filter(|extract| self.ledger.needs_reading(extract));
-            changed.extend(new.map(|extract| extract.origin.name.clone()));
+            let changed =
+                new.map(|extract| extract.origin.name.clone()).chain(self.ledger.gone_since_last_load()).collect();
             folder = Some(Folder { digest, changed });
         }
         let reads_all = rebuilding || folder.is_some();
@@ -167,7 +168,7 @@ impl Run {
 
         let (config, hold, mark) = (self.config.clone(), self.hold.clone(), self.checkpoint.mark.clone());
         let (mut reads, refused) =
-            Arc::new(Reader { target: config.target(), config, hold, mark }).read_all(listing.extracts).await?;
+            Arc::new(Reader { target: self.target(), config, hold, mark }).read_all(listing.extracts).await?;
         self.report.refused = refused;
         reads.retain_mut(|read| match read.origin.etag().is_some().then(|| self.ledger.recognise(read)) {
             Some(Novelty::Known(reason)) if !reads_all => {
@@ -265,6 +266,7 @@ impl Run {
             return Ok(Some(Whole {
                 time: after(self.state.last_snapshot, self.started),
                 name: FOLDER.into(),
+                source: String::new(),
                 doubt: doubt.or((!agrees).then_some("the folder changed while it was read")),
                 accepted: is_accepted(FOLDER) || changed.iter().any(|name| is_accepted(name)),
             }));
@@ -272,10 +274,11 @@ impl Run {
         let is_whole = |kind: &ExtractKind| {
             config.shape.snapshot.is_some() || (*kind == ExtractKind::Everything && config.shape.mode != Mode::Append)
         };
-        let origin = group.extracts.first().map(|extract| &extract.read.origin).filter(|origin| is_whole(&origin.kind));
-        Ok(origin.map(|origin| Whole {
+        let read = group.extracts.first().map(|extract| &extract.read).filter(|read| is_whole(&read.origin.kind));
+        Ok(read.map(|Read { origin, source, .. }| Whole {
             time: origin.as_of,
             name: origin.name.clone(),
+            source: source.clone(),
             doubt,
             accepted: is_accepted(&origin.name),
         }))

@@ -24,6 +24,8 @@ const ALWAYS_ALLOWED: usize = 10;
 pub(super) struct Whole {
     pub time: DateTime<Utc>,
     pub name: String,
+    /// A file's id in the ledger, which it keeps when it is renamed.
+    pub source: String,
     /// Why its absences cannot be trusted, if they cannot.
     pub doubt: Option<&'static str>,
     /// Whether the user has let it past the brake.
@@ -57,9 +59,7 @@ impl Run {
         let mut others: Vec<SnapshotRow> = if is_late { self.store.all().await? } else { Vec::new() };
         others.sort_by_key(|other| other.as_of);
         let rival = others.iter().find(|other| other.as_of == whole.time);
-        // A file that is read again may have been renamed since, and is no rival to itself.
-        let is_again = group.extracts.iter().all(|extract| extract.read.again);
-        if let Some(rival) = rival.filter(|rival| rival.file != whole.name && !is_again) {
+        if let Some(rival) = rival.filter(|rival| rival.source != whole.source) {
             let tie =
                 format!("{} and {} are snapshots of the same time, so the later name wins", whole.name, rival.file);
             if rival.file > whole.name {
@@ -115,7 +115,7 @@ impl Run {
     /// Stores the facts that a late snapshot will need, before this one is merged.
     pub(super) async fn record_snapshot(&mut self, compared: &Compared) -> Result<()> {
         let Some(snapshots) = &compared.snapshots else { return Ok(()) };
-        let Whole { time, name, .. } = &compared.whole;
+        let Whole { time, name, source, .. } = &compared.whole;
         if compared.replaces {
             let (table, micros) = (self.schema.by_key(Part::Unobserved), time.timestamp_micros());
             let of_this_time = move |rows: DataFrame| {
@@ -129,8 +129,13 @@ impl Run {
             self.record_unobserved(piece.get(&Share::ALL, &self.hold)?, *time).await?;
         }
         self.state.last_snapshot = self.state.last_snapshot.max(Some(*time));
-        let row =
-            SnapshotRow { as_of: *time, file: name.clone(), trusted: snapshots.trusted, load_id: self.report.load_id };
+        let row = SnapshotRow {
+            as_of: *time,
+            file: name.clone(),
+            source: source.clone(),
+            trusted: snapshots.trusted,
+            load_id: self.report.load_id,
+        };
         self.store.put(&[row]).await
     }
 

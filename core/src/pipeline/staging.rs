@@ -13,6 +13,7 @@ use super::{Config, OnDrift};
 use crate::names::fold;
 use crate::stage::Known;
 use crate::store::schema::{Schema, StagedColumn};
+use crate::value::Inferred;
 use crate::{Drift, Error, ErrorKind, Mode, Plan, Reject, Report, Result, Target};
 
 /// An extract whose rows are ready to merge.
@@ -50,28 +51,27 @@ pub(super) struct Group {
 /// An extract, by name, and why it is refused.
 pub(super) type Refusal = (String, Error);
 
-impl Config {
+impl Run {
     pub(super) fn target(&self) -> Target {
+        let known =
+            |(name, inferred): (&String, &Inferred)| (name.clone(), Known { inferred: *inferred, binding: false });
         Target {
-            key: self.shape.key.clone(),
-            latest_by: self.shape.latest_by.clone(),
-            deleted_when: self.tuning.deleted_when.clone(),
-            from_files: self.source.reads_files(),
-            ..Target::default()
+            key: self.config.shape.key.clone(),
+            latest_by: self.config.shape.latest_by.clone(),
+            deleted_when: self.config.tuning.deleted_when.clone(),
+            from_files: self.config.source.reads_files(),
+            columns: self.schema.all_known(),
+            before_transform: self.checkpoint.before_transform.iter().map(known).collect(),
         }
     }
-}
 
-impl Run {
     pub(super) async fn stage(&mut self, reads: Vec<Read>) -> Result<(Group, Vec<Refusal>)> {
-        let before_transform = self.checkpoint.before_transform.iter();
-        let target = Target {
-            columns: self.schema.all_known(),
-            before_transform: before_transform
-                .map(|(name, inferred)| (name.clone(), Known { inferred: *inferred, binding: false }))
-                .collect(),
-            ..self.config.target()
-        };
+        let (target, cursor) = (self.target(), self.config.watermark.resume(&self.checkpoint.mark).column);
+        if self.config.shape.mode == Mode::Append && cursor.is_some() && !self.checkpoint.queried {
+            let fields =
+                reads.iter().flat_map(|read| &read.sections).take(1).flat_map(|section| &section.survey.fields);
+            self.checkpoint.identifying = fields.map(|field| fold(&field.name)).collect();
+        }
         // Settings can change a row's digest, so a file that is read again appends only what it had rejected.
         let mut retried = Vec::new();
         for read in &reads {
@@ -82,7 +82,9 @@ impl Run {
             config: self.config.clone(),
             schema: self.schema.clone(),
             hold: self.hold.clone(),
-            cursor: self.config.watermark.resume(&self.checkpoint.mark).column,
+            cursor,
+            mark: self.checkpoint.mark.high,
+            identifying: self.checkpoint.identifying.clone(),
             load_id: self.report.load_id,
         };
         self.config.tuning.workers.run(move || stage_all(&preparer, reads, retried, target)).await

@@ -4,38 +4,63 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128, xxh3_128_with_seed};
 
 use super::Plan;
 use crate::names::{fold, trim};
+use crate::value::Reading;
 use crate::value::number::Written;
-use crate::{Batch, Type, Value};
+use crate::{Batch, DecimalMark, Type, Value};
 
 /// Which text cells count by the number or time that they spell.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Respelling {
-    /// Those in columns that hold nothing else. No edit to a text column goes unseen.
+    /// Those in columns that do not load as text, as the plan reads them. No edit that would load goes unseen.
     ByColumn,
-    /// Any but keys. A row's digest then does not depend on the rest of its file.
+    /// Those that can mean only one thing, in any column but a key or a declared text. A row's digest then does not
+    /// depend on the rest of its file, or on what the table has become.
     ByCell,
 }
 
-/// A digest for each row. It ignores the order and letter case of headers, and empty cells.
-pub(crate) fn of_rows(batch: &Batch, plan: &Plan, respelling: Respelling) -> Vec<u128> {
+/// What a cell spells under every decimal mark and date order that it fits.
+fn only_meaning(text: &str) -> Option<Value<'static>> {
+    let Some(written) = Written::parse(text).filter(|written| !written.code_like) else {
+        return Reading::default().time(text);
+    };
+    match [DecimalMark::Point, DecimalMark::Comma].map(|mark| written.read(mark)) {
+        [None, None] => Reading::default().time(text),
+        [Some(a), Some(b)] if a != b => None,
+        [a, b] => a.or(b)?.value(),
+    }
+}
+
+/// A digest for each row, of the columns whose folded headers `counts` accepts. It ignores the order and letter case
+/// of headers, and empty cells.
+pub(crate) fn of_rows(batch: &Batch, plan: &Plan, respelling: Respelling, counts: impl Fn(&str) -> bool) -> Vec<u128> {
     let mut digests: Vec<u128> = batch.delete_flags().into_iter().map(u128::from).collect();
     let mut spelling = String::new();
     for column in &plan.columns {
-        let field = &batch.fields[column.field];
-        let seed = xxh3_64(fold(&field.name).as_bytes());
-        let respelt = field.ty.is_none() && !column.is_key && (respelling == Respelling::ByCell || !column.verbatim);
+        let (field, by_cell) = (&batch.fields[column.field], respelling == Respelling::ByCell);
+        let header = fold(&field.name);
+        if !counts(&header) {
+            continue;
+        }
+        let seed = xxh3_64(header.as_bytes());
+        let is_text = column.ty == Type::Text && (!by_cell || plan.declared.contains(&column.name));
+        let respelt = field.ty.is_none() && !column.is_key && !is_text;
         let read = |text: &str| {
             let text = trim(text);
-            let number = Written::parse(text)
-                .filter(|written| !written.code_like)
-                .and_then(|_| column.reading.number(text)?.value());
             let truth = || {
                 ["false", "true"]
                     .iter()
                     .position(|word| text.eq_ignore_ascii_case(word))
                     .map(|at| Value::Boolean(at == 1))
             };
-            number.or_else(|| column.reading.time(text)).or_else(truth)
+            match by_cell {
+                true => only_meaning(text).or_else(truth),
+                false => column
+                    .reading
+                    .number(text)
+                    .and_then(|number| number.value())
+                    .or_else(|| column.reading.time(text))
+                    .or_else(truth),
+            }
         };
         for (digest, value) in digests.iter_mut().zip(batch.columns[column.field].iter()) {
             let value = match value {
@@ -68,7 +93,7 @@ pub(crate) fn chain(sequence: u128, item: u128) -> u128 {
 pub(crate) fn of_values(sequence: u128, batch: &Batch, plan: &Plan) -> u128 {
     let headers = plan.columns.iter().map(|column| xxh3_128(fold(&batch.fields[column.field].name).as_bytes()));
     let headers = headers.fold(0, u128::wrapping_add);
-    let rows = of_rows(batch, plan, Respelling::ByColumn).into_iter().map(|row| row.wrapping_add(headers));
+    let rows = of_rows(batch, plan, Respelling::ByColumn, |_| true).into_iter().map(|row| row.wrapping_add(headers));
     rows.chain(batch.malformed.iter().map(|row| xxh3_128(row.text.as_bytes()))).fold(sequence, chain)
 }
 

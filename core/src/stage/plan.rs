@@ -38,8 +38,6 @@ pub(crate) struct ColumnPlan {
     pub found: Inferred,
     pub reading: Reading,
     pub is_key: bool,
-    /// Whether two spellings of one value are different values.
-    pub verbatim: bool,
 }
 
 /// The state of a choice between two conventions, after looking at a column and at the rest of its file.
@@ -235,8 +233,8 @@ impl Planner<'_> {
             number_cells: field.ty.is_none(),
         };
         self.plan.steps.extend(Step::for_column(&name, &rule)?);
-        let (is_key, verbatim) = (self.target.is_key(&name), matches!(found.ty, Type::Text | Type::Empty));
-        self.plan.columns.push(ColumnPlan { field: index, name, ty, found, reading, is_key, verbatim });
+        let is_key = self.target.is_key(&name);
+        self.plan.columns.push(ColumnPlan { field: index, name, ty, found, reading, is_key });
         Ok(())
     }
 
@@ -270,7 +268,7 @@ impl Planner<'_> {
         if known.binding {
             return (known.inferred.ty, Inferred::default());
         }
-        if self.target.is_key(name) && self.target.from_files {
+        if self.target.is_key(name) && (self.target.from_files || findings.field.ty.is_none()) {
             return fixed(Type::Text);
         }
         let found = match given {
@@ -289,19 +287,18 @@ impl Planner<'_> {
     }
 
     fn widened(&mut self, name: &str, known: Known, found: Inferred, findings: &Findings<'_>) -> (Type, Inferred) {
-        let ty = known.inferred.join(found).ty;
-        let doubt = findings.doubt(found.ty);
+        if let Some(doubt) = findings.doubt(found.ty) {
+            // Text loses nothing and guesses nothing. Going by the table's type would let the order of files show.
+            self.plan.notes.push(format!("column {name:?} is kept as text: {doubt}"));
+            return (Type::Text, Inferred::of_type(Type::Text));
+        }
         let might_be_code =
             found.ty == Type::Boolean && findings.field.ty.is_none() && !findings.survey.is_surely_boolean();
-        if doubt.is_none() && !might_be_code {
-            return (ty, found);
+        match known.inferred.ty {
+            Type::Boolean if might_be_code => (Type::Boolean, Inferred::default()),
+            _ if might_be_code => (Type::Text, Inferred::default()),
+            _ => (known.inferred.join(found).ty, found),
         }
-        // With no type to go by, text loses nothing and guesses nothing.
-        if known.inferred.ty == Type::Empty || ty == Type::Text {
-            self.plan.notes.extend(doubt.map(|doubt| format!("column {name:?} is kept as text: {doubt}")));
-            return (Type::Text, Inferred::default());
-        }
-        (ty, Inferred::default())
     }
 
     fn finish(mut self, headers: &[Header]) -> Result<Plan> {

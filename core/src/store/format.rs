@@ -135,6 +135,9 @@ pub(crate) struct Checkpoint {
     pub last_read: Option<DateTime<Utc>>,
     /// Whether it has loaded rows from a query or feed.
     pub queried: bool,
+    /// In `append` with a cursor, the source's folded headers at its first load. A row that is read again is known by
+    /// these columns alone, so a column that the source gains does not make it new.
+    pub identifying: Vec<String>,
     /// A digest of the listing and settings of the last whole `folder` snapshot.
     pub listing: Option<String>,
     /// The types that its transform has been given, by folded name.

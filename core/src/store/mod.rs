@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::format::FORMAT;
-use self::records::{Record, StateRow};
+use self::records::{Record, RejectRow, StateRow};
 use crate::{Access, Change, Error, Part, RefusedRow, Result, Sink, Table, Transaction, Workers, frames};
 
 /// An open transaction. It creates bookkeeping when there is first something to put in it.
@@ -101,6 +101,11 @@ impl Store {
         self.scan_where(table, columns, Ok).await
     }
 
+    pub(crate) async fn unresolved_rejects(&mut self) -> Result<DataFrame> {
+        let table = RejectRow::table();
+        self.gather(&table, &table.names(), Some("resolved_by"), Ok).await
+    }
+
     /// What `keep` leaves of each piece of a part.
     pub(crate) async fn scan_where(
         &mut self,
@@ -108,9 +113,19 @@ impl Store {
         columns: &[String],
         keep: impl Fn(DataFrame) -> Result<DataFrame> + Clone + Send + 'static,
     ) -> Result<DataFrame> {
+        self.gather(table, columns, None, keep).await
+    }
+
+    async fn gather(
+        &mut self,
+        table: &Table,
+        columns: &[String],
+        where_null: Option<&str>,
+        keep: impl Fn(DataFrame) -> Result<DataFrame> + Clone + Send + 'static,
+    ) -> Result<DataFrame> {
         let mut kept = Vec::new();
         if self.has(table.part).await? {
-            let mut pieces = self.transaction.scan(table, columns, None).await?;
+            let mut pieces = self.transaction.scan(table, columns, where_null).await?;
             while let Some(piece) = pieces.try_next().await? {
                 let keep = keep.clone();
                 kept.push(self.workers.run(move || keep(piece)).await?);

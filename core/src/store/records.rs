@@ -180,6 +180,8 @@ record! {
     SnapshotRow in Snapshots, key 1 {
         as_of: DateTime<Utc>,
         file: String,
+        /// The file's id in the ledger.
+        source: String,
         /// Whether a key that it lacks was absent.
         trusted: bool,
         load_id: i64,

@@ -115,3 +115,21 @@ async fn progress_ends_at_the_totals() {
     let seen: Vec<_> = receiver.try_iter().collect();
     assert_eq!(seen[1..], [Progress::Reading { done: 1, total: 1 }, Progress::Merging { done: 3, total: 3 }]);
 }
+
+#[tokio::test]
+async fn an_edit_is_seen_in_a_column_that_only_other_files_make_text() {
+    let rig = rig(by_time);
+    rig.load("other", 1, "id,release; 0,next").await;
+    rig.load("a", 2, "id,release; 1,1.1").await;
+    assert_eq!(rig.load("a", 3, "id,release; 1,1.10").await.updated, 1);
+}
+
+#[tokio::test]
+async fn a_line_that_settles_a_doubt_does_not_make_the_other_lines_new() {
+    let rig = rig(PipelineBuilder::append);
+    rig.load("a", 1, "on,n; 03/04/2025,1.125").await;
+    assert_eq!(
+        rig.load("a", 2, "on,n; 03/04/2025,1.125; 13/04/2025,0.5").await.outcomes.to_string(),
+        "1 inserted, 1 unchanged"
+    );
+}

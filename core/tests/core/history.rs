@@ -213,3 +213,25 @@ async fn deleting_takes_two_listings_that_agree() {
     assert_eq!((rig.run().await.removed, rig.run().await.removed), (0, 0));
     assert_eq!(lines(&rig.pipeline.rows().await.unwrap(), "id,_valid_to"), ["1,", "2,"]);
 }
+
+#[tokio::test]
+async fn a_snapshot_that_lost_a_tie_loses_it_again_when_it_is_read_again() {
+    let sink = MemorySink::new();
+    let rig = Rig::new(sink.clone(), snapshots);
+    rig.put("a", 1, "id,n; K,1; L,bad");
+    rig.load("b", 1, "id,n; K,2; M,2").await;
+    let lenient = Rig::on(rig.source.clone(), sink, |builder| snapshots(builder).stager(Staging::new()));
+    assert_eq!((lenient.run().await.stale, rig.table("id,n").await), (1, vec!["K,2".into(), "M,2".into()]));
+}
+
+#[tokio::test]
+async fn accepting_a_removed_file_passes_a_folder_snapshot_that_was_refused() {
+    let (sink, mirror) =
+        (MemorySink::new(), |builder: PipelineBuilder| builder.upsert(["id"]).snapshot(Snapshot::Folder));
+    let rig = Rig::new(sink.clone(), mirror);
+    rig.put("a", 1, &keys(0..20));
+    rig.load("b", 1, &keys(20..40)).await;
+    rig.source.remove("b");
+    assert_eq!(rig.run().await.refused.len(), 1);
+    assert_eq!(Rig::on(rig.source, sink, |builder| mirror(builder).accept(["b"])).run().await.removed, 20);
+}

@@ -113,9 +113,6 @@ async fn a_doubt_that_matters_refuses_the_file_and_names_the_setting() {
         let reason = &rig.run().await.refused[0].reason;
         assert!(reason.contains(setting) && reason.contains("cell B2"), "{reason}");
     }
-    let typed = rig(by_time);
-    typed.load("a", 1, "id,x; 1,2025-01-01").await;
-    assert_eq!(typed.load("b", 1, "id,x; 2,03/04/2025").await.refused.len(), 1);
 
     let staging = Staging::new().date_order(DateOrder::DayFirst).decimal_mark(DecimalMark::Comma);
     let settled = rig(|builder| by_version(builder).stager(staging));
@@ -173,4 +170,17 @@ async fn drift_is_reported_or_refused() {
         (refused, refusing.table("id,a").await),
         (vec!["1".into(), "2".into(), "3".into()], vec!["1,1".into(), "5,2".into()])
     );
+}
+
+#[tokio::test]
+async fn a_doubt_in_an_undeclared_column_makes_it_text_in_any_order() {
+    for order in orders(&[("a", "1.125"), ("b", "2.5")]) {
+        let (rig, mut notes) = (rig(by_time), Vec::new());
+        for (name, cell) in order {
+            put(&rig, name, &[("x", &[cell])]);
+            notes.extend(rig.run().await.notes);
+        }
+        assert_eq!(column(&rig).await, ("text".into(), vec!["1.125".into(), "2.5".into()]));
+        assert!(notes.iter().any(|note| note.contains("`decimal_mark`")));
+    }
 }

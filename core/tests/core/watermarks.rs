@@ -126,3 +126,14 @@ async fn a_feed_is_ordered_by_read_and_entry_and_an_expired_token_finds_its_dele
     assert_eq!(lines(&rig.pipeline.rows_as_of(at(7, 0)).await.unwrap(), "id,x"), ["2,back"]);
     assert!(lines(&rig.pipeline.read(Part::State).await.unwrap(), "value").concat().contains("after 2025-01-01 06:00"));
 }
+
+#[tokio::test]
+async fn append_doubles_nothing_when_the_source_gains_a_column_or_mixes_kinds_of_cursor() {
+    let rig = queries(|builder| builder.append().cursor("at"));
+    read(&rig, at(9, 0), "x,at; a,@08:00Z; b,@07:00").await;
+    assert_eq!(read(&rig, at(10, 0), "x,at; b,@07:00; a,@08:00Z").await, "2 unchanged");
+    assert_eq!(
+        read(&rig, at(11, 0), "x,at,new; a,@08:00Z,0; a,@08:00Z,1; b,@07:00,0").await,
+        "1 inserted, 2 unchanged"
+    );
+}

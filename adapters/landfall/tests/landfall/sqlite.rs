@@ -152,3 +152,19 @@ async fn a_cursor_on_text_finds_times_in_any_spelling_within_one_file() {
         .unwrap();
     assert_eq!(pipeline.run().await.unwrap().outcomes.to_string(), "3 inserted, 1 unchanged");
 }
+
+#[tokio::test]
+async fn an_existing_tables_own_spellings_and_stray_values_double_nothing() {
+    let (site, guid) =
+        (Site::new("", "type = 'history'\nkey = 'id'\nlatest_by = 'at'"), "0A1B2C3D-0000-4000-8000-00000000ABCD");
+    let table = format!(
+        "CREATE TABLE t (id UNIQUEIDENTIFIER, at DATETIME, qty INT, _valid_from DATETIME, _valid_to DATETIME);
+        INSERT INTO t VALUES ('{guid}', '2025-01-01 10:00:00.000', 'n/a', '2025-01-01 10:00:00.000', NULL)"
+    );
+    site.database().execute_batch(&table).unwrap();
+    assert_eq!(
+        site.put("a.csv", format!("id,at,qty\n{guid},2025-01-02,5")).run().await.outcomes.to_string(),
+        "1 updated"
+    );
+    assert_eq!(site.query("SELECT _valid_from FROM t WHERE _valid_to IS NULL"), ["2025-01-02 00:00:00.000"]);
+}

@@ -190,16 +190,25 @@ impl Dialect for SqlServer {
         }
     }
 
-    fn comparable(&self, staged: &str, native: &Native) -> String {
+    fn equal(&self, stored: &str, staged: &str, native: &Native) -> String {
+        let text = if native.column.base.starts_with('n') { "nvarchar(450)" } else { "varchar(900)" };
         match (native.column.base.as_str(), collation(native)) {
-            (_, Some(collation)) => format!("CAST({staged} AS nvarchar(450)) COLLATE {collation}"),
+            // The first half finds the rows. The second keeps e from é under a collation that ignores accents.
+            (_, Some(collation)) => format!(
+                "{stored} = CAST({staged} COLLATE {collation} AS {text}) AND CAST({stored} AS nvarchar(450)) {EXACT} = {staged} {EXACT}"
+            ),
             // As a datetime2, its .003 would be .0033333.
-            ("datetime", _) => format!("TRY_CAST({staged} AS datetime)"),
-            _ => staged.into(),
+            ("datetime", _) => format!("{stored} = TRY_CAST({staged} AS datetime)"),
+            _ => format!("{stored} = {staged}"),
         }
     }
 
     fn would_alter(&self, staged: &str, native: &Native) -> Option<String> {
+        match native.column.base.as_str() {
+            "xml" => return Some(format!("{staged} IS NOT NULL AND TRY_CAST({staged} AS xml) IS NULL")),
+            "binary" => return Some(format!("DATALENGTH({staged}) <> {}", native.column.modifier)),
+            _ => {}
+        }
         let collation =
             collation(native).filter(|_| matches!(native.column.base.as_str(), "varchar" | "char" | "text"))?;
         Some(format!(

@@ -48,10 +48,12 @@ impl Dialect for Postgres {
     fn begin(&self, access: Access) -> &'static str {
         match access {
             Access::Read => "BEGIN ISOLATION LEVEL REPEATABLE READ",
-            // It must see what was committed while it waited for the lock. Compiling a query costs more than it saves.
+            // It must see what was committed while it waited for the lock. Keys are staged in index order, so probing
+            // the index is hardly random, and costs less than hashing the table or compiling the query.
             _ => {
                 "BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL jit = off;
-                SET LOCAL client_min_messages = warning; SET LOCAL idle_in_transaction_session_timeout = 0"
+                SET LOCAL random_page_cost = 1; SET LOCAL default_statistics_target = 10;
+                SET LOCAL idle_in_transaction_session_timeout = 0"
             }
         }
     }
@@ -140,6 +142,11 @@ impl Dialect for Postgres {
         }
     }
 
+    fn table_options(&self) -> &'static str {
+        // With room on its page, an updated row needs no new index entry.
+        " WITH (fillfactor = 90)"
+    }
+
     fn add_column(&self) -> &'static str {
         "ADD COLUMN"
     }
@@ -174,8 +181,8 @@ impl Dialect for Postgres {
         )
     }
 
-    fn comparable(&self, staged: &str, native: &Native) -> String {
-        format!("{staged}{}", native.write_as)
+    fn equal(&self, stored: &str, staged: &str, native: &Native) -> String {
+        format!("{stored} = {staged}{}", native.write_as)
     }
 
     fn would_alter(&self, _: &str, _: &Native) -> Option<String> {

@@ -207,7 +207,7 @@ impl Connection for Session {
     async fn stage(&mut self, table: &str, rows: DataFrame, types: Vec<Type>, order: Vec<usize>) -> Result<()> {
         self.copy(table.into(), rows, types, order, true).await?;
         // The planner must know how few rows there are, or it reads the whole table to join them.
-        Ok(self.execute(&format!("ANALYZE {table} (n)")).await?)
+        Ok(self.execute(&format!("ANALYZE {table} (n, c0)")).await?)
     }
 
     async fn load(

@@ -163,7 +163,7 @@ impl ServerTransaction {
                     (
                         position as usize,
                         Some(native.column.name.clone()),
-                        "the column's code page lacks a character".into(),
+                        format!("the {} column cannot hold the value as it is", native.column.base),
                     )
                 };
                 refused.extend(positions[0].i64()?.iter().flatten().map(refusal));

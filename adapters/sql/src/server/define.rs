@@ -21,7 +21,7 @@ impl ServerTransaction {
             columns.join(", "),
             self.list(&table.key)
         );
-        self.redefine(table.part, [create]).await
+        self.redefine(table.part, [create + self.dialect.table_options()]).await
     }
 
     async fn add_column(&mut self, table: &Table, column: &ColumnDef) -> Result<()> {

@@ -50,6 +50,9 @@ pub(crate) trait Dialect: Debug + Send + Sync {
     fn native(&self, column: Catalogued) -> Native;
     /// The type of a column that Landfall creates.
     fn column_type(&self, column: &ColumnDef, is_key: bool) -> String;
+    fn table_options(&self) -> &'static str {
+        ""
+    }
     fn add_column(&self) -> &'static str;
     /// Changes a column's type, with the server's own exact cast or, if given, the values of another column.
     fn retype(&self, table: &Retyped<'_>) -> Vec<String>;
@@ -60,8 +63,8 @@ pub(crate) trait Dialect: Debug + Send + Sync {
     fn update(&self, table: &str, stage: &str, assignments: &str, condition: &str) -> String;
     fn delete(&self, table: &str, stage: &str, condition: &str) -> String;
     fn insert(&self, table: &str, columns: &str, select: &str, sets_identity: bool) -> String;
-    /// A staged key value, as it must be written to be compared with its column.
-    fn comparable(&self, staged: &str, native: &Native) -> String;
+    /// The condition that a stored key value is a staged one, in a form that can use the column's index.
+    fn equal(&self, stored: &str, staged: &str, native: &Native) -> String;
     /// A condition on a staged value that holds if its column would store something else, where only the server knows.
     fn would_alter(&self, staged: &str, native: &Native) -> Option<String>;
     /// Why the server cannot take a value at all.

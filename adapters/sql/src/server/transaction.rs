@@ -141,7 +141,7 @@ impl ServerTransaction {
     pub(super) fn on_key(&self, table: &Table, stage: &Stage) -> String {
         let equal = |(index, native): (usize, &Native)| {
             let (stored, staged) = (format!("t.{}", self.dialect.quote(&native.column.name)), format!("s.c{index}"));
-            let equal = format!("{stored} = {}", self.dialect.comparable(&staged, native));
+            let equal = self.dialect.equal(&stored, &staged, native);
             if stage.has_nulls[index] { format!("({equal} OR ({stored} IS NULL AND {staged} IS NULL))") } else { equal }
         };
         let keys = stage.columns.iter().enumerate().filter(|(_, native)| table.key.contains(&native.column.name));

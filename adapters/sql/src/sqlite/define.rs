@@ -17,9 +17,9 @@ pub(super) fn describe(db: &Connection, table: &str) -> rusqlite::Result<(Vec<Co
     let found: Vec<(String, String, bool, i64)> = found.collect::<Result<_, _>>()?;
     let (mut columns, mut quirks) = (Vec::new(), HashMap::new());
     for (name, declared, not_null, hidden) in found {
-        let ty = declared_type(&declared);
-        let is_open = matches!(ty, None | Some(Type::Timestamp | Type::TimestampUtc))
-            && !landfall_core::names::is_reserved(&name);
+        // SQLite keeps a GUID as it was spelt, so it has to be looked for and addressed as text.
+        let ty = declared_type(&declared).map(|ty| if ty == Type::Guid { Type::Text } else { ty });
+        let is_open = matches!(ty, None | Some(Type::Timestamp | Type::TimestampUtc));
         let sample = if is_open && !table.starts_with("_landfall_") { sample(db, table, &name)? } else { None };
         let mut column = ColumnDef::new(
             &name,

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use landfall_core::{Change, ColumnDef, RefusedRow, Result, Table, Type, Value, Values};
+use landfall_core::{Change, ColumnDef, Part, RefusedRow, Result, Table, Type, Value, Values};
 use polars::prelude::DataFrame;
 use rusqlite::{Connection, ErrorCode, Statement};
 
@@ -34,32 +34,43 @@ impl Parameters {
 
     /// The first column that would not give its value back, and why.
     fn would_change(&self, row: &[Value<'_>]) -> Option<(String, String)> {
-        let changed = |(value, (column, quirks)): (&Value<'_>, &(ColumnDef, Quirks))| quirks.would_change(*value).map(|reason| (column.name.clone(), reason));
-        row.iter().zip(&self.columns).filter(|(_, (column, _))| matches!(column.ty, Type::Decimal(..) | Type::Text)).find_map(changed)
+        let changed = |(value, (column, quirks)): (&Value<'_>, &(ColumnDef, Quirks))| {
+            quirks.would_change(*value).map(|reason| (column.name.clone(), reason))
+        };
+        row.iter()
+            .zip(&self.columns)
+            .filter(|(_, (column, _))| matches!(column.ty, Type::Decimal(..) | Type::Text))
+            .find_map(changed)
     }
 }
 
 impl Target<'_> {
     /// Goes through a frame's rows in order of the table's key.
-    fn each_row(&self, frame: &DataFrame, mut take: impl FnMut(usize, &[Value<'_>], &mut Parameters) -> Result<()>) -> Result<()> {
+    fn each_row(
+        &self,
+        frame: &DataFrame,
+        mut take: impl FnMut(usize, &[Value<'_>], &mut Parameters) -> Result<()>,
+    ) -> Result<()> {
         let with_quirks = |column: ColumnDef| {
             let quirks = self.quirks.get(&column.name).copied().unwrap_or_default();
             (column, quirks)
         };
         let columns = self.table.select(names_of(frame))?.into_iter().map(with_quirks).collect();
-        let (mut parameters, order) = (Parameters { columns, spelling: String::new() }, index_order(frame, self.table.key.first())?);
+        let (mut parameters, order) =
+            (Parameters { columns, spelling: String::new() }, index_order(frame, self.table.key.first())?);
         for_each_row(&Values::of_frame(frame)?, &order, |row, values| take(row, values, &mut parameters))
     }
 
     pub(super) fn fetch(&self, columns: &[String], keys: &DataFrame) -> Result<DataFrame> {
         let conditions: Vec<_> = names_of(keys).iter().map(|name| format!("{} IS ?", quote(name))).collect();
         let sql = format!("SELECT {} FROM {} WHERE {}", list(columns), quote(self.name), conditions.join(" AND "));
-        let (mut statement, mut collector) = (self.db.prepare(&sql).map_err(failed)?, Collector::new(self.table.select(columns)?));
+        let (mut statement, mut collector) =
+            (self.db.prepare(&sql).map_err(failed)?, Collector::new(self.table.select(columns)?));
         self.each_row(keys, |_, key, parameters| {
             parameters.bind(&mut statement, key).map_err(failed)?;
             let mut rows = statement.raw_query();
             while let Some(row) = rows.next().map_err(failed)? {
-                collector.add(|index, column| values::read(row.get_ref_unwrap(index), column.ty))?;
+                collector.add(|index, column| values::read_to_compare(row.get_ref_unwrap(index), column.ty))?;
             }
             Ok(())
         })?;
@@ -138,11 +149,20 @@ impl Target<'_> {
                 return Ok(());
             }
             match parameters.bind(&mut statement, values).and_then(|()| statement.raw_execute()) {
+                Ok(0) if self.table.part == Part::Rows => refuse(
+                    row,
+                    None,
+                    "the table spells its key in a way that cannot be matched, or a trigger ignored it".into(),
+                ),
                 Ok(_) => {}
                 // A trigger can roll the whole transaction back, and nothing may be written after that.
                 Err(cause) if is_about_the_row(&cause) && !self.db.is_autocommit() => {
                     let reason = cause.to_string();
-                    let named = parameters.columns.iter().map(|(column, _)| &column.name).find(|name| reason.ends_with(&format!(".{name}")));
+                    let named = parameters
+                        .columns
+                        .iter()
+                        .map(|(column, _)| &column.name)
+                        .find(|name| reason.ends_with(&format!(".{name}")));
                     refuse(row, named.cloned(), reason);
                 }
                 Err(cause) => return Err(failed(cause)),

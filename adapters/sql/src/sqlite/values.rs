@@ -56,6 +56,8 @@ pub(super) struct Quirks {
     pub makes_numbers: bool,
     /// Its timestamps have a space in place of the `T`, as SQLite's own functions write them.
     pub spaced: bool,
+    /// The digits that its timestamps have after the seconds, even when they are zeros.
+    pub fraction: usize,
 }
 
 impl Quirks {
@@ -64,10 +66,12 @@ impl Quirks {
         let keeps_text = declared.is_empty()
             || declared == "ANY"
             || ["CHAR", "CLOB", "TEXT", "BLOB"].iter().any(|word| declared.contains(word));
-        Self {
-            makes_numbers: !keeps_text,
-            spaced: sample.is_some_and(|sample| sample.as_bytes().get(10) == Some(&b' ')),
-        }
+        let fraction = sample
+            .and_then(|sample| sample.get(19..)?.strip_prefix('.'))
+            .filter(|digits| digits.bytes().all(|digit| digit.is_ascii_digit()));
+        let spaced = sample.is_some_and(|sample| sample.as_bytes().get(10) == Some(&b' '));
+        // Landfall's own timestamps have a `T`, and no more digits than they need.
+        Self { makes_numbers: !keeps_text, spaced, fraction: fraction.filter(|_| spaced).map_or(0, str::len) }
     }
 
     /// Why the column would not give a value back, if it would not.
@@ -112,6 +116,10 @@ pub(super) fn write<'a>(
     if quirks.spaced && matches!(value, Value::Timestamp(_) | Value::TimestampUtc(_)) {
         spelling.replace_range(10..11, " ");
     }
+    if quirks.fraction > 0 && matches!(value, Value::Timestamp(_)) {
+        spelling.extend((spelling.len() == 19).then_some('.'));
+        spelling.extend(std::iter::repeat_n('0', (20 + quirks.fraction).saturating_sub(spelling.len())));
+    }
     ValueRef::Text(spelling.as_bytes())
 }
 
@@ -125,5 +133,16 @@ pub(super) fn read(stored: ValueRef<'_>, ty: Type) -> Value<'_> {
         ValueRef::Text(b"NaN") if ty == Type::Float => Value::Float(f64::NAN),
         ValueRef::Text(text) => std::str::from_utf8(text).map_or(Value::Error("text that is not UTF-8"), Value::Text),
         ValueRef::Blob(bytes) => Value::Binary(bytes),
+    }
+}
+
+/// The same for a merge, which a stray `n/a` in someone's number column must not stop: it counts as empty, and so is
+/// overwritten. A time that does not fit is left to fail, since it may be a version.
+pub(super) fn read_to_compare(stored: ValueRef<'_>, ty: Type) -> Value<'_> {
+    let value = read(stored, ty);
+    if matches!(ty, Type::Date | Type::Timestamp | Type::TimestampUtc) {
+        value
+    } else {
+        value.convert(ty).unwrap_or(Value::Null)
     }
 }

@@ -122,7 +122,7 @@ impl Recorder {
 }
 
 fn every_native_type() -> Vec<Catalogued> {
-    let bases = "int nvarchar varchar nchar char ntext text xml timestamp real decimal money datetime smalldatetime datetime2 datetimeoffset image";
+    let bases = "int nvarchar varchar nchar char ntext text xml timestamp real decimal money datetime smalldatetime datetime2 datetimeoffset image binary";
     let column = |base: &str| Catalogued {
         name: format!("a {base}"),
         base: base.into(),

@@ -1,0 +1,199 @@
+//! One step of a merge: dedupe, fetch, merge and write, and again without any rows that the sink refuses.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use polars::prelude::DataFrame;
+
+use super::Preview;
+use super::merging::SHEET_INDEX;
+use super::rejects::{place, row_json, storable};
+use super::run::Run;
+use super::snapshot::Compared;
+use super::staging::Group;
+use crate::frames::{self, NO_ROW};
+use crate::merge::{Rows, distinct, find_in};
+use crate::names::{ABSENT, KEY, LINE, LOAD_ID, LOADED_AT, ROW, VERSION, cell_address, is_reserved, same};
+use crate::stage::digest;
+use crate::store::records::RejectRow;
+use crate::store::schema::Schema;
+use crate::value::constant;
+use crate::{Change, Error, Merged, Part, RefusedRow, Result, Rules, Type, Values};
+
+/// Staged rows that the sink refused, by their [`ROW`].
+type Refused = BTreeMap<u32, RefusedRow>;
+
+impl Run {
+    /// Merges until the sink takes every change. Returns the source of each row that it refused on the way.
+    pub(super) async fn merge_step(
+        &mut self,
+        group: &Group,
+        schema: &Arc<Schema>,
+        rows: DataFrame,
+        rules: Rules,
+        compared: Option<&Compared>,
+    ) -> Result<Vec<String>> {
+        let all = frames::with(rows.clone(), [frames::numbered(ROW, 0..rows.height() as u32)])?;
+        let (mut pending, mut refused) = (vec![all.clone()], Refused::new());
+        while let Some(rows) = pending.pop() {
+            let newly_refused = self.attempt(schema, rows.clone(), &rules).await?;
+            if !newly_refused.is_empty() {
+                let (all, left_out) = (all.clone(), newly_refused.keys().copied().collect::<Vec<_>>());
+                pending
+                    .extend(self.config.tuning.workers.run(move || split_after_refusal(&rows, &all, &left_out)).await?);
+                refused.extend(newly_refused);
+            }
+        }
+        let rows = frames::take(&all, &refused.keys().copied().collect::<Vec<_>>())?;
+        let sources = self.reject_refused(group, &rows, &refused, compared).await?;
+        if let Some(extract) = group.extracts.first().filter(|extract| extract.read.origin.etag().is_none()) {
+            self.rejects.resolve_loaded(&mut self.store, &extract.read.source, &all, self.report.load_id).await?;
+        }
+        Ok(sources)
+    }
+
+    /// Writes and counts all of these rows, or none of them.
+    async fn attempt(&mut self, schema: &Arc<Schema>, rows: DataFrame, rules: &Rules) -> Result<Refused> {
+        let (workers, load_id, now) = (self.config.tuning.workers.clone(), self.report.load_id, self.started);
+        let rules = Arc::new(Rules { first_row_no: self.report.inserted as i64 + 1, ..rules.clone() });
+        let (merger, for_worker) = (self.config.merger.clone(), rules.clone());
+        let dedupe = move || {
+            let (deduped, outcomes) = merger.dedupe(&rows, &for_worker)?;
+            Ok((merger.lookup(&deduped, &for_worker)?, deduped, outcomes))
+        };
+        let (keys, deduped, outcomes) = workers.run(dedupe).await?;
+        let (stored, merger) = (self.store.stored(schema, &keys, &rules).await?, self.config.merger.clone());
+        let merged = workers.run(move || stamped(merger.merge(&deduped, &stored, &rules)?, load_id, now)).await?;
+        let refused = self.store.write_merged(schema, &merged.changes).await?;
+        if refused.is_empty() {
+            self.report.outcomes += outcomes;
+            self.report.outcomes += merged.outcomes;
+            self.keep_for_preview(&merged, schema)?;
+            return Ok(Refused::new());
+        }
+        let traces: Vec<_> = merged
+            .changes
+            .iter()
+            .map(|(_, change)| frames::row_numbers(change.rows(), ROW).unwrap_or_default())
+            .collect();
+        let traced = |row: RefusedRow| match traces[row.change].get(row.row) {
+            Some(&staged) if staged != NO_ROW => Ok((staged, row)),
+            _ => Err(Error::storage(format!("the sink refused a stored row that had to move: {}", row.reason))),
+        };
+        refused.into_iter().map(traced).collect()
+    }
+
+    async fn reject_refused(
+        &mut self,
+        group: &Group,
+        rows: &DataFrame,
+        refused: &Refused,
+        compared: Option<&Compared>,
+    ) -> Result<Vec<String>> {
+        let Some(first) = refused.values().next() else { return Ok(Vec::new()) };
+        if let Some(compared) = compared.filter(|_| rows.schema().contains(ABSENT)) {
+            self.refuse(
+                &compared.whole.name,
+                format!("the sink would not delete {} absent keys: {}", refused.len(), first.reason),
+            );
+            return Ok(Vec::new());
+        }
+        let rejects = self.sink_rejects(group, rows, refused.values())?;
+        let sources = rejects.iter().map(|reject| reject.source.clone()).collect();
+        self.report.outcomes.rejected += rejects.len() as u64;
+        self.list_rejects(rejects.iter().map(Into::into));
+        self.rejects.store(&mut self.store, rejects).await?;
+        if let Some(compared) = compared.filter(|compared| compared.snapshots.is_some()) {
+            self.record_unobserved(distinct(&frames::select(rows, [KEY])?)?, compared.whole.time).await?;
+        }
+        Ok(sources)
+    }
+
+    fn sink_rejects<'a>(
+        &self,
+        group: &Group,
+        rows: &DataFrame,
+        causes: impl Iterator<Item = &'a RefusedRow>,
+    ) -> Result<Vec<RejectRow>> {
+        let (sheets, indices): (Vec<_>, _) = (group.sheets().collect(), frames::row_numbers(rows, SHEET_INDEX)?);
+        let (names, values) = (frames::names_of(rows), Values::of_frame(rows)?);
+        let (lines, keys) = (frames::column(rows, LINE)?.i64()?, frames::column(rows, KEY)?.str()?);
+        let reject = |(row, cause): (usize, &RefusedRow)| {
+            let ((extract, sheet), line) = (sheets[indices[row] as usize], lines.get(row).unwrap_or_default() as u64);
+            let (read, key) = (&extract.read, keys.get(row).unwrap_or_default());
+            let cells = || {
+                names
+                    .iter()
+                    .zip(&values)
+                    .filter(|(name, _)| !is_reserved(name))
+                    .map(|(name, values)| (name.as_str(), values.get(row)))
+            };
+            let is_blamed = |name: &str| cause.column.as_ref().is_some_and(|column| same(column, name));
+            let position =
+                sheet.columns.iter().find(|column| is_blamed(&column.name)).and_then(|column| column.position);
+            RejectRow {
+                source: read.source.clone(),
+                place: if read.origin.etag().is_some() {
+                    place(sheet.name.as_deref(), line)
+                } else {
+                    digest::of_texts([key])
+                },
+                pipeline: self.config.name.clone(),
+                file: read.origin.name.clone(),
+                sheet: sheet.name.clone(),
+                line,
+                cell: cell_address(position.unwrap_or(0), line),
+                column: cause.column.clone(),
+                value: cells()
+                    .find(|(name, _)| is_blamed(name))
+                    .map(|(_, value)| storable(&value.to_string()))
+                    .unwrap_or_default(),
+                reason: storable(&format!("the sink refused the row: {}", cause.reason)),
+                key: Some(key.into()),
+                row: row_json(cells()),
+                load_id: self.report.load_id,
+                resolved_by: None,
+            }
+        };
+        Ok(causes.enumerate().map(reject).collect())
+    }
+
+    fn keep_for_preview(&mut self, merged: &Merged, schema: &Schema) -> Result<()> {
+        let Some(kept) = &mut self.previewed else { return Ok(()) };
+        for (_, change) in merged.changes.iter().filter(|(part, _)| *part == Part::Rows) {
+            let room = Preview::MAX_ROWS - kept.iter().map(|change| change.rows().height()).sum::<usize>();
+            if room > 0 {
+                kept.push(
+                    change.with_rows(frames::select_present(&change.rows().head(Some(room)), schema.table().names())?),
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What is left of `rows`: the other rows of the refused keys, which may be refused in their turn, and all the rest.
+fn split_after_refusal(rows: &DataFrame, all: &DataFrame, refused: &[u32]) -> Result<Vec<DataFrame>> {
+    let troubled = find_in(&Rows::of(rows, [KEY])?, &Rows::of(&frames::take(all, refused)?, [KEY])?);
+    let numbers = frames::row_numbers(rows, ROW)?;
+    let successors =
+        frames::filter_by(rows, |row| troubled[row] != NO_ROW && refused.binary_search(&numbers[row]).is_err())?;
+    let others = frames::filter_by(rows, |row| troubled[row] == NO_ROW)?;
+    Ok([successors, others].into_iter().filter(|rows| rows.height() > 0).collect())
+}
+
+/// Marks new and changed rows with their load. A row that was only seen again, or ended, keeps its own.
+fn stamped(mut merged: Merged, load_id: i64, now: DateTime<Utc>) -> Result<Merged> {
+    for (_, change) in &mut merged.changes {
+        let rows = change.rows();
+        if matches!(change, Change::Insert(_)) || rows.schema().contains(VERSION) {
+            let stamps = [(LOAD_ID, Type::Integer, load_id.into()), (LOADED_AT, Type::TimestampUtc, now.into())];
+            *change = change.with_rows(frames::with(
+                rows.clone(),
+                stamps.map(|(name, ty, value)| constant(name, ty, value, rows.height())),
+            )?);
+        }
+    }
+    Ok(merged)
+}
