@@ -53,7 +53,7 @@ pub use merge::{
 pub use pipeline::{Explanation, Losses, OnDrift, Pipeline, PipelineBuilder, Place, Preview, Progress};
 pub use report::{Drift, DriftKind, FileNote, Outcomes, Reject, Report};
 pub use sink::{Access, Change, ColumnDef, Part, RefusedRow, Sink, Table, Transaction};
-pub use source::{Extract, ExtractKind, Horizon, Listing, Origin, Request, Resume, Source};
+pub use source::{Extract, ExtractKind, Horizon, Listing, Origin, Request, Resume, Scope, Source};
 pub use stage::{ColumnRule, Fault, Plan, Staged, Stager, Staging, Survey, Target};
 pub use store::format::{FORMAT, KeyCase, Snapshot};
 pub use value::temporal::Pattern;

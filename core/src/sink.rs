@@ -72,7 +72,7 @@ pub trait Transaction: Send {
     async fn create(&mut self, table: &Table) -> Result<()>;
 
     /// Adds the columns that `old` lacks, and widens those whose type differs, as
-    /// [`convert_column`](crate::convert_column) would.
+    /// [`convert_column`](crate::convert_column) would, and lifts the limit of those that no longer have a length.
     async fn alter(&mut self, old: &Table, new: &Table) -> Result<()>;
 
     /// Drops a part, if it exists.
@@ -186,6 +186,8 @@ pub struct ColumnDef {
     pub ty: Type,
     /// Whether the type was inferred, and so may widen.
     pub inferred: bool,
+    /// The most characters that it takes, if it is text and has a limit. Landfall creates no column with one.
+    pub length: Option<usize>,
     /// Whether it can be empty.
     pub nullable: bool,
     /// Whether the store compares its text without regard to case.
@@ -200,7 +202,16 @@ impl ColumnDef {
     /// An ordinary column that can be empty.
     pub fn new(name: impl Into<String>, ty: Type) -> Self {
         let name = name.into();
-        Self { name, ty, inferred: false, nullable: true, ignores_case: false, generated: false, unsupported: None }
+        Self {
+            name,
+            ty,
+            inferred: false,
+            length: None,
+            nullable: true,
+            ignores_case: false,
+            generated: false,
+            unsupported: None,
+        }
     }
 }
 

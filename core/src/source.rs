@@ -30,6 +30,11 @@ pub trait Source: Debug + Send + Sync {
         String::new()
     }
 
+    /// Says how it is best read. A run asks this first, before it knows where to resume.
+    async fn scope(&self, _request: &Request) -> Result<Scope> {
+        Ok(Scope::default())
+    }
+
     /// Lists the extracts there are now.
     async fn read(&self, request: &Request) -> Result<Listing>;
 }
@@ -44,9 +49,23 @@ impl<S: Source + ?Sized> Source for std::sync::Arc<S> {
         (**self).settings()
     }
 
+    async fn scope(&self, request: &Request) -> Result<Scope> {
+        (**self).scope(request).await
+    }
+
     async fn read(&self, request: &Request) -> Result<Listing> {
         (**self).read(request).await
     }
+}
+
+/// How a source is best read.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Scope {
+    /// The column to follow, if the pipeline has no watermark of its own.
+    pub cursor: Option<String>,
+    /// Text that changes when it can give more of its old rows than before, as with a new column. The next read then
+    /// starts from the beginning, except in `append`. Only a digest of it is stored.
+    pub fingerprint: Option<String>,
 }
 
 /// What a pipeline asks of its source.
@@ -58,6 +77,14 @@ pub struct Request {
     /// For each column that the pipeline needs, the headers it may have. They tell a table from its title, and the
     /// right sheet from the others.
     pub needed: Vec<Vec<String>>,
+    /// The headers that a `deleted_when` column may have. A source that picks its columns keeps these too.
+    pub marker: Vec<String>,
+    /// Whether the pipeline has a `latest_by`, and so cannot take a change feed.
+    pub versioned: bool,
+    /// Whether the pipeline takes each extract as a snapshot.
+    pub whole: bool,
+    /// When a [`ExtractKind::Keys`] extract last loaded, or else the first query. `None` if no scan is wanted.
+    pub keys_scanned: Option<DateTime<Utc>>,
     /// The threads to decode on.
     pub workers: Workers,
 }
@@ -124,6 +151,9 @@ pub enum ExtractKind {
     Changes,
     /// All the rows of a change feed, as on its first read or after its token has expired.
     Everything,
+    /// The [`Request::needed`] columns of all rows, for a query that shows no deletes. Stored keys that it lacks are
+    /// deleted, behind the brake, and its rows are neither loaded nor counted.
+    Keys,
 }
 
 /// What a source knows about rows that it cannot show yet, when a read starts.

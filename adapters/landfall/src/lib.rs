@@ -15,12 +15,14 @@
 //! ```
 //!
 //! Start at [`Pipeline`], or at [`Spec`] for a pipeline from a file. The adapters need a tokio runtime of either
-//! flavour, with its time and I/O drivers. Each is a feature: `folder` and `sqlite` by default, and `postgres` and
-//! `mssql`.
+//! flavour, with its time and I/O drivers. Each is a feature: `folder` and `sqlite` by default, and `postgres`,
+//! `mssql` and `odata`.
 
 mod spec;
 
 pub use landfall_core::*;
+#[cfg(feature = "odata")]
+pub use landfall_odata::{Credential, Dataverse, DataverseTable, OData, Paging, Policy, Replica, ReplicaReport};
 #[cfg(feature = "postgres")]
 pub use landfall_sql::tokio_postgres;
 pub use landfall_sql::{Database, SqlQuery, SqlTable};
@@ -33,3 +35,7 @@ pub use {
     landfall_xlsx::{Header, Limits, ReadOptions, ShortRows, read as read_file, rejects_workbook},
     object_store,
 };
+
+#[cfg(all(doctest, feature = "folder", feature = "sqlite"))]
+#[doc = include_str!("../../../README.md")]
+struct Readme;

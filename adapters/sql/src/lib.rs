@@ -24,7 +24,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use landfall_core::{Access, Error, Extract, Listing, Request, Result, Sink, Source, Transaction};
+use landfall_core::{Access, Error, Extract, Listing, Part, Request, Result, Sink, Source, Transaction};
 #[cfg(feature = "postgres")]
 pub use tokio_postgres;
 #[cfg(feature = "mssql")]
@@ -37,13 +37,38 @@ const CELLS_IN_A_PIECE: usize = 1 << 17;
 #[derive(Debug, Clone)]
 pub struct Database {
     engine: Arc<dyn Engine>,
+    options: Options,
+}
+
+/// Is told each statement that changes a definition.
+type Observer = Arc<dyn Fn(&str) + Send + Sync>;
+
+/// How transactions behave.
+#[derive(Clone)]
+struct Options {
     lock_timeout: Duration,
+    on_definition: Observer,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            lock_timeout: Duration::from_secs(3600),
+            on_definition: Arc::new(|sql| tracing::debug!(sql, "changing a definition")),
+        }
+    }
+}
+
+impl Debug for Options {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Options").field("lock_timeout", &self.lock_timeout).finish_non_exhaustive()
+    }
 }
 
 /// What each kind of database does. Its `Debug` shows no secret.
 #[async_trait]
 trait Engine: Debug + Send + Sync {
-    async fn begin(&self, table: &str, access: Access, lock_timeout: Duration) -> Result<Box<dyn Transaction>>;
+    async fn begin(&self, table: &str, access: Access, options: &Options) -> Result<Box<dyn Transaction>>;
     async fn read(&self, relation: &Relation, request: &Request) -> Result<Extract>;
     fn column_name(&self, name: &str) -> String;
     fn longest_key(&self) -> usize;
@@ -52,7 +77,7 @@ trait Engine: Debug + Send + Sync {
 /// What a source reads.
 #[derive(Debug, Clone)]
 enum Relation {
-    Table(String),
+    Table(String, Part),
     Query(String),
 }
 
@@ -60,7 +85,7 @@ impl Relation {
     /// The name in reports and lineage. A query's text can hold anything, so it is not used.
     fn name(&self) -> &str {
         match self {
-            Relation::Table(name) => name,
+            Relation::Table(name, _) => name,
             Relation::Query(_) => "query",
         }
     }
@@ -68,13 +93,20 @@ impl Relation {
 
 impl Database {
     fn of(engine: impl Engine + 'static) -> Self {
-        Self { engine: Arc::new(engine), lock_timeout: Duration::from_secs(3600) }
+        Self { engine: Arc::new(engine), options: Options::default() }
     }
 
     /// How long a run waits for another on the same table. The default is an hour.
     #[must_use]
     pub fn lock_timeout(mut self, timeout: Duration) -> Self {
-        self.lock_timeout = timeout;
+        self.options.lock_timeout = timeout;
+        self
+    }
+
+    /// Calls `observe` with each statement that creates, alters or drops a table, just before it runs.
+    #[must_use]
+    pub fn on_definition(mut self, observe: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.options.on_definition = Arc::new(observe);
         self
     }
 
@@ -87,7 +119,7 @@ impl Database {
 
     /// A `SELECT` statement, which is a [`Source`].
     pub fn query(&self, sql: impl Into<String>) -> SqlQuery {
-        SqlQuery { database: self.clone(), sql: sql.into() }
+        SqlQuery { database: self.clone(), relation: Relation::Query(sql.into().trim().trim_end_matches(';').into()) }
     }
 
     async fn read(&self, relation: Relation, request: &Request) -> Result<Listing> {
@@ -103,6 +135,13 @@ pub struct SqlTable {
     name: String,
 }
 
+impl SqlTable {
+    /// A part of its bookkeeping, as a source.
+    pub fn bookkeeping(&self, part: Part) -> SqlQuery {
+        SqlQuery { database: self.database.clone(), relation: Relation::Table(self.name.clone(), part) }
+    }
+}
+
 #[async_trait]
 impl Sink for SqlTable {
     async fn begin(&self, access: Access) -> Result<Box<dyn Transaction>> {
@@ -110,7 +149,7 @@ impl Sink for SqlTable {
         if name.trim().is_empty() || name.contains('\0') || name.to_lowercase().contains("_landfall_") {
             return Err(Error::config(format!("{name:?} cannot be the name of a table")));
         }
-        self.database.engine.begin(name, access, self.database.lock_timeout).await
+        self.database.engine.begin(name, access, &self.database.options).await
     }
 
     fn column_name(&self, name: &str) -> String {
@@ -129,7 +168,7 @@ impl Source for SqlTable {
     }
 
     async fn read(&self, request: &Request) -> Result<Listing> {
-        self.database.read(Relation::Table(self.name.clone()), request).await
+        self.database.read(Relation::Table(self.name.clone(), Part::Rows), request).await
     }
 }
 
@@ -137,7 +176,7 @@ impl Source for SqlTable {
 #[derive(Debug, Clone)]
 pub struct SqlQuery {
     database: Database,
-    sql: String,
+    relation: Relation,
 }
 
 #[async_trait]
@@ -147,7 +186,7 @@ impl Source for SqlQuery {
     }
 
     async fn read(&self, request: &Request) -> Result<Listing> {
-        self.database.read(Relation::Query(self.sql.trim().trim_end_matches(';').into()), request).await
+        self.database.read(self.relation.clone(), request).await
     }
 }
 

@@ -87,6 +87,9 @@ pub struct Rules {
     pub timed: bool,
     /// Whether rows are entries of a feed, so that a later row beats a delete.
     pub feed: bool,
+    /// Whether no late row can come, so that seeing a row again need not be stored. The edge of a cursor then costs
+    /// reads, but no writes.
+    pub in_order: bool,
     /// Set when the staged rows are a snapshot.
     pub snapshots: Option<Snapshots>,
     /// In `append`, the number of the first new row.

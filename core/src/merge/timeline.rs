@@ -201,7 +201,7 @@ impl Timeline<'_> {
             }
             return Observation::Gone;
         }
-        if tombstone.is_some() && snapshots.is_none() {
+        if tombstone.is_some() && snapshots.is_none() && !self.rules.feed {
             outcomes.ties += 1;
             outcomes.stale += 1;
             return Observation::Gone;
@@ -213,7 +213,11 @@ impl Timeline<'_> {
             snapshots.is_none() && self.precedence.order(row as usize, &self.precedence, rival.source as usize).is_lt()
         };
         let lost_to = rival.filter(|rival| from_earlier_extract(*rival));
-        if self.rules.timed && lost_to.is_none() && snapshots.is_none_or(|snapshots| !snapshots.trusted) {
+        if self.rules.timed
+            && !self.rules.in_order
+            && lost_to.is_none()
+            && snapshots.is_none_or(|snapshots| !snapshots.trusted)
+        {
             edits.sightings.push(row);
         }
         match (rival, before) {

@@ -64,9 +64,10 @@ impl Judge<'_> {
         let age = |side: &Side, other| self.staged.version.order(row, &side.version, other);
         let (to_stored, to_tombstone) =
             (stored.map(|at| age(&self.stored, at)), tombstone.map(|at| age(&self.tombstones, at)));
-        // Snapshots of one time are ranked as wholes before they get here, so this one has won.
-        let wins_ties = self.rules.snapshots.is_some();
-        let tied = to_stored == Some(Ordering::Equal) && self.rules.version.is_some();
+        // Snapshots of one time are ranked as wholes before they get here, so this one has won. A feed's
+        // later entry has too.
+        let wins_ties = self.rules.snapshots.is_some() || self.rules.feed;
+        let tied = to_stored == Some(Ordering::Equal) && self.rules.version.is_some() && !self.rules.feed;
         let superseded = self.next_snapshot.after(row).is_some();
 
         if self.deleted.get_bit(row) {
@@ -88,7 +89,7 @@ impl Judge<'_> {
         let equal = may_be_equal && self.staged.content.same(row, &self.stored.content, stored);
         let from_later_extract = || self.staged.precedence.order(row, &self.stored.precedence, stored);
         match to_stored.then_with(|| if wins_ties { Ordering::Greater } else { from_later_extract() }) {
-            Ordering::Greater if equal && self.rules.timed => (Verdict::Touch, false),
+            Ordering::Greater if equal && self.rules.timed && !self.rules.in_order => (Verdict::Touch, false),
             _ if equal => (Verdict::Unchanged, false),
             Ordering::Less => (Verdict::Stale, tied),
             _ => (Verdict::Update, tied),
@@ -168,7 +169,7 @@ impl Merger for Upsert {
 fn count(verdicts: &[(Verdict, bool)], absent: &Bitmap) -> Outcomes {
     let mut outcomes = Outcomes::default();
     for (&(verdict, tied), absent) in verdicts.iter().zip(absent) {
-        outcomes.ties += u64::from(tied);
+        outcomes.ties += u64::from(tied && !absent);
         *match verdict {
             Verdict::Delete if absent => &mut outcomes.removed,
             _ if absent => continue,

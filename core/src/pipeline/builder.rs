@@ -9,7 +9,7 @@ use crate::names::{self, same};
 use crate::store::format::Shape;
 use crate::{
     Append, ColumnWatermark, Error, History, KeyCase, Mark, Merger, Mode, Result, Sink, Snapshot, Source, Stager,
-    Staging, TokenWatermark, Upsert, Watermark, Workers,
+    Staging, Upsert, Watermark, Workers,
 };
 
 /// Builds a [`Pipeline`]. It needs a source, a mode and a sink; everything else has a safe default.
@@ -20,7 +20,7 @@ pub struct PipelineBuilder {
     source: Option<Arc<dyn Source>>,
     stager: Arc<dyn Stager>,
     merger: Option<Arc<dyn Merger>>,
-    watermark: Arc<dyn Watermark>,
+    watermark: Option<Arc<dyn Watermark>>,
     sink: Option<Arc<dyn Sink>>,
     shape: Shape,
     tuning: Tuning,
@@ -37,7 +37,7 @@ impl PipelineBuilder {
             source: None,
             stager: Arc::new(Staging::new()),
             merger: None,
-            watermark: Arc::new(TokenWatermark),
+            watermark: None,
             sink: None,
             shape: Shape {
                 mode: Mode::Upsert,
@@ -161,7 +161,7 @@ impl PipelineBuilder {
 
     /// Where each read of a query resumes.
     pub fn watermark(mut self, watermark: impl Watermark + 'static) -> Self {
-        self.watermark = Arc::new(watermark);
+        self.watermark = Some(Arc::new(watermark));
         self
     }
 
@@ -213,8 +213,10 @@ impl PipelineBuilder {
 
 fn conflict(config: &Config) -> Option<String> {
     let (shape, tuning, files) = (&config.shape, &config.tuning, config.source.reads_files());
-    let (appends, has_cursor) =
-        (shape.mode == Mode::Append, config.watermark.resume(&Mark::default()).column.is_some());
+    let (appends, has_cursor) = (
+        shape.mode == Mode::Append,
+        config.watermark.as_ref().is_some_and(|watermark| watermark.resume(&Mark::default()).column.is_some()),
+    );
     let named: Vec<_> = shape.key.iter().chain(&tuning.deleted_when).collect();
     let is_key = |name: &String| shape.key.iter().any(|part| same(part, name));
     if let Some(part) = shape.optional_key.iter().find(|part| !is_key(part)) {

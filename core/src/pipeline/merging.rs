@@ -170,6 +170,7 @@ impl Run {
                     feed: group.extracts.iter().any(|extract| extract.read.origin.is_feed()),
                     snapshots: compared.as_ref().and_then(|compared| compared.snapshots.clone()),
                     reread_from,
+                    in_order: self.checkpoint.mark.column.is_some() && self.state.pipelines.len() == 1,
                     ..rules(&schema, step.content)
                 };
                 for reject in self.merge_step(group, &schema, step.rows, rules, compared.as_deref()).await? {

@@ -5,9 +5,11 @@
 //! waits in a temporary file (`hold`, `pile`).
 
 mod builder;
+mod define;
 mod hold;
 mod inspect;
 mod ledger;
+mod listing;
 mod merging;
 mod pile;
 mod prepare;
@@ -18,6 +20,7 @@ mod run;
 mod snapshot;
 mod staging;
 mod step;
+mod sweep;
 
 use std::fmt;
 use std::sync::Arc;
@@ -44,7 +47,8 @@ struct Config {
     source: Arc<dyn Source>,
     stager: Arc<dyn Stager>,
     merger: Arc<dyn Merger>,
-    watermark: Arc<dyn Watermark>,
+    /// With none, the source chooses.
+    watermark: Option<Arc<dyn Watermark>>,
     sink: Arc<dyn Sink>,
     shape: Shape,
     tuning: Tuning,

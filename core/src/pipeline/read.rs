@@ -11,7 +11,7 @@ use super::{Config, Progress};
 use crate::stage::digest;
 use crate::{
     Batch, ColumnBuilder, CompletedRead, Cursor, Error, Extract, ExtractKind, FileNote, Mark, Origin, Result, Survey,
-    Target, Type, Value, names,
+    Target, Type, Value, Watermark, names,
 };
 
 /// An extract that was read to its end.
@@ -43,6 +43,7 @@ pub(super) struct Section {
 pub(super) struct Reader {
     pub config: Arc<Config>,
     pub hold: Arc<Hold>,
+    pub watermark: Arc<dyn Watermark>,
     pub mark: Mark,
     pub target: Target,
 }
@@ -107,7 +108,8 @@ impl Reader {
         read.completed.token = batch.token.take().or(read.completed.token);
         read.notes.append(&mut batch.notes);
         read.cells_digest = digest::of_cells(read.cells_digest, &batch);
-        if let Some(column) = self.config.watermark.resume(&self.mark).column {
+        if let Some(column) = self.watermark.resume(&self.mark).column.filter(|_| read.origin.kind != ExtractKind::Keys)
+        {
             self.filter_delta(&mut read, &mut batch, &column)?;
         }
         let continues =
@@ -128,7 +130,7 @@ impl Reader {
             });
         let ty = read.completed.highest.map_or(Type::Empty, Cursor::ty);
         let values = cursors.iter().map(|cursor| cursor.map_or(Value::Null, Cursor::value));
-        let keep = self.config.watermark.filter(&self.mark, &ColumnBuilder::collect(column, ty, values))?;
+        let keep = self.watermark.filter(&self.mark, &ColumnBuilder::collect(column, ty, values))?;
         if keep.contains(&false) {
             read.filtered += keep.iter().filter(|keep| !**keep).count() as u64;
             batch.retain(&keep);

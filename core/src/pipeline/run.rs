@@ -7,22 +7,22 @@ use hashbrown::HashSet;
 use polars::prelude::DataFrame;
 
 use super::hold::Hold;
-use super::ledger::{Ledger, Novelty};
+use super::ledger::Ledger;
+use super::listing::Folder;
 use super::pile::Share;
-use super::read::{self, Read, Reader};
+use super::read::Read;
 use super::rejects::OpenRejects;
 use super::snapshot::{Verdict, Whole};
 use super::staging::Group;
 use super::{Config, Losses, Preview};
 use crate::names::CURSOR;
-use crate::stage::digest;
 use crate::store::Store;
 use crate::store::format::{Checkpoint, TABLE_STATE, TableState, checkpoint_name};
 use crate::store::records::{LoadRow, Record, RejectRow};
 use crate::store::schema::Schema;
 use crate::{
-    Access, Change, Cursor, Error, ErrorKind, ExtractKind, FileNote, Listing, Mode, Part, Reject, Report, Request,
-    Result, Snapshot, frames,
+    Access, Change, Cursor, Error, ErrorKind, ExtractKind, FileNote, Mode, Part, Reject, Report, Result, Snapshot,
+    TokenWatermark, Watermark, frames,
 };
 
 /// The name of a `folder` snapshot in reports and bookkeeping.
@@ -39,6 +39,7 @@ pub(super) struct Run {
     pub started: DateTime<Utc>,
     pub store: Store,
     pub hold: Arc<Hold>,
+    pub watermark: Arc<dyn Watermark>,
     pub state: TableState,
     pub checkpoint: Checkpoint,
     /// The table as the sink has it now. `exists` is false while it is known to hold nothing.
@@ -50,15 +51,10 @@ pub(super) struct Run {
     /// In a preview, the changes so far.
     pub previewed: Option<Vec<Change>>,
     noted: HashSet<String>,
+    /// Whether an extract was refused, and must be read again, so that the mark may not pass it.
+    holds_mark: bool,
     /// The first extract that lacked the key or `latest_by`.
     lacking_column: Option<Error>,
-}
-
-/// What a `folder` snapshot needs to know of the listing.
-struct Folder {
-    digest: String,
-    /// The files that are new, changed or gone.
-    changed: Vec<String>,
 }
 
 impl Config {
@@ -67,15 +63,8 @@ impl Config {
         self.tuning.memory / 8
     }
 
-    fn settings(&self) -> String {
+    pub(super) fn settings(&self) -> String {
         format!("{} {:?}", self.stager.settings(), (&self.tuning.deleted_when, self.source.settings()))
-    }
-
-    fn digest_of(&self, listing: &Listing) -> String {
-        let mut files: Vec<_> =
-            listing.extracts.iter().map(|file| [&*file.origin.name, file.origin.etag().unwrap_or_default()]).collect();
-        files.sort_unstable();
-        digest::of_texts(files.into_iter().flatten().chain([self.settings().as_str()]))
     }
 }
 
@@ -111,6 +100,8 @@ impl Run {
             config: config.clone(),
             started: (config.tuning.clock.0)().trunc_subsecs(6),
             hold: Hold::new(config.tuning.memory / 2),
+            watermark: config.watermark.clone().unwrap_or_else(|| Arc::new(TokenWatermark)),
+            holds_mark: false,
             checkpoint: store.state(&checkpoint_name(&config.name))?,
             schema: Arc::new(schema),
             ledger: Ledger::open(&mut store, &config.name, &config.settings()).await?,
@@ -139,50 +130,9 @@ impl Run {
         self.report.rejects.extend(rejects.take(Report::MAX_REJECTS - self.report.rejects.len()));
     }
 
-    async fn list(&mut self) -> Result<Listing> {
-        let config = &self.config;
-        let needed =
-            config.shape.key.iter().chain(&config.shape.latest_by).map(|name| config.stager.headers_of(name)).collect();
-        let resume = config.watermark.resume(&self.checkpoint.mark);
-        config.source.read(&Request { resume, needed, workers: config.tuning.workers.clone() }).await
-    }
-
-    /// Reads the extracts that are to be loaded, oldest first.
-    async fn read(&mut self, rebuilding: bool) -> Result<(Vec<Read>, Option<Folder>)> {
-        let mut listing = self.list().await?;
-        self.ledger.see(listing.extracts.iter().map(|extract| extract.origin.name.as_str()));
-        self.report.skipped = std::mem::take(&mut listing.skipped);
-        let mut folder = None;
-        if self.config.shape.snapshot == Some(Snapshot::Folder) {
-            let digest = self.config.digest_of(&listing);
-            if self.checkpoint.listing.as_ref() == Some(&digest) {
-                return Ok((Vec::new(), None));
-            }
-            let new = listing.extracts.iter().filter(|extract| self.ledger.needs_reading(extract));
-            let changed =
-                new.map(|extract| extract.origin.name.clone()).chain(self.ledger.gone_since_last_load()).collect();
-            folder = Some(Folder { digest, changed });
-        }
-        let reads_all = rebuilding || folder.is_some();
-        listing.extracts.retain(|extract| reads_all || self.ledger.needs_reading(extract));
-
-        let (config, hold, mark) = (self.config.clone(), self.hold.clone(), self.checkpoint.mark.clone());
-        let (mut reads, refused) =
-            Arc::new(Reader { target: self.target(), config, hold, mark }).read_all(listing.extracts).await?;
-        self.report.refused = refused;
-        reads.retain_mut(|read| match read.origin.etag().is_some().then(|| self.ledger.recognise(read)) {
-            Some(Novelty::Known(reason)) if !reads_all => {
-                self.report.skipped.push(FileNote { file: read.origin.name.clone(), reason });
-                false
-            }
-            _ => true,
-        });
-        read::sort(&mut reads);
-        Ok((reads, folder))
-    }
-
     async fn load(&mut self, mut reads: Vec<Read>, folder: Option<Folder>) -> Result<()> {
-        self.rows_to_merge = reads.iter().map(|read| read.rows).sum();
+        self.rows_to_merge =
+            reads.iter().filter(|read| read.origin.kind != ExtractKind::Keys).map(|read| read.rows).sum();
         self.rejects = OpenRejects::load(&mut self.store, &reads).await?;
         if folder.is_some() || (self.config.source.reads_files() && self.config.shape.snapshot.is_none()) {
             self.load_group(reads, folder, true).await?;
@@ -192,7 +142,13 @@ impl Run {
                 if read.origin.is_feed() {
                     self.date_feed(&mut read)?;
                 }
+                if read.origin.kind == ExtractKind::Keys {
+                    self.sweep(read).await?;
+                    continue;
+                }
+                let refused = self.report.refused.len();
                 self.load_group(vec![read], None, reads.is_empty()).await?;
+                self.holds_mark |= self.report.refused.len() > refused;
             }
         }
         // Until a file has had the key, its absence from all of them is more likely a fault of the settings.
@@ -247,17 +203,19 @@ impl Run {
         if let Some(compared) = &compared {
             self.record_snapshot(compared).await?;
         }
-        let reread_from =
-            self.config.watermark.resume(&self.checkpoint.mark).from.filter(|_| is_last).map(Cursor::position);
+        let reread_from = self.watermark.resume(&self.checkpoint.mark).from.filter(|_| is_last).map(Cursor::position);
         let refused = self.merge(&group, compared.clone(), reread_from).await?;
         Arc::make_mut(&mut self.schema).exists = true;
         self.record(&group, compared.is_some(), |source| refused.get(source).copied().unwrap_or(0)).await
     }
 
     /// Says whether a group is the whole table, and as of when.
-    async fn as_whole(&mut self, group: &Group, folder: Option<Folder>) -> Result<Option<Whole>> {
+    pub(super) async fn as_whole(&mut self, group: &Group, folder: Option<Folder>) -> Result<Option<Whole>> {
         let keyless = group.extracts.iter().any(|extract| extract.has_keyless_reject);
-        let doubt = keyless.then_some("a rejected row has no readable key");
+        let is_shared = self.state.pipelines.iter().any(|name| *name != self.config.name);
+        let doubt = keyless
+            .then_some("a rejected row has no readable key")
+            .or(is_shared.then_some("other pipelines load this table too"));
         let config = self.config.clone();
         let is_accepted = |name: &str| config.tuning.accept.iter().any(|accepted| accepted == name);
         if let Some(Folder { digest, changed }) = folder {
@@ -272,7 +230,8 @@ impl Run {
             }));
         }
         let is_whole = |kind: &ExtractKind| {
-            config.shape.snapshot.is_some() || (*kind == ExtractKind::Everything && config.shape.mode != Mode::Append)
+            config.shape.snapshot.is_some()
+                || (matches!(kind, ExtractKind::Everything | ExtractKind::Keys) && config.shape.mode != Mode::Append)
         };
         let read = group.extracts.first().map(|extract| &extract.read).filter(|read| is_whole(&read.origin.kind));
         Ok(read.map(|Read { origin, source, .. }| Whole {
@@ -314,9 +273,9 @@ impl Run {
             if origin.etag().is_none() {
                 self.checkpoint.queried = true;
                 self.checkpoint.last_read = origin.is_feed().then_some(origin.as_of).or(self.checkpoint.last_read);
-                // A refused extract must be read again, so the mark may not pass it.
-                if self.report.refused.is_empty() {
-                    self.checkpoint.mark = self.config.watermark.advance(&self.checkpoint.mark, completed);
+                self.checkpoint.keys_scanned.get_or_insert(origin.as_of);
+                if !self.holds_mark {
+                    self.checkpoint.mark = self.watermark.advance(&self.checkpoint.mark, completed);
                 }
             } else if !origin.is_dated()
                 && shape.mode != Mode::Append
@@ -364,7 +323,7 @@ impl Run {
     /// Forgets the appended rows that no read will give again.
     async fn prune_appended(&mut self) -> Result<()> {
         let before: Checkpoint = self.store.state(&checkpoint_name(&self.config.name))?;
-        let from = |checkpoint: &Checkpoint| self.config.watermark.resume(&checkpoint.mark).from;
+        let from = |checkpoint: &Checkpoint| self.watermark.resume(&checkpoint.mark).from;
         // Another pipeline's cursor values mean nothing to this one.
         let Some(now) =
             from(&self.checkpoint).filter(|now| Some(*now) != from(&before) && self.state.pipelines.len() == 1)
@@ -414,7 +373,7 @@ fn after(last: Option<DateTime<Utc>>, time: DateTime<Utc>) -> DateTime<Utc> {
 }
 
 /// Refuses a pipeline that does not go with what is stored.
-fn check(config: &Config, state: &TableState, schema: &Schema) -> Result<()> {
+pub(super) fn check(config: &Config, state: &TableState, schema: &Schema) -> Result<()> {
     if let Some(layout) = &state.layout {
         config.shape.check_matches(&layout.shape)?;
         if !schema.exists {

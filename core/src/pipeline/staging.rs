@@ -14,7 +14,7 @@ use crate::names::fold;
 use crate::stage::Known;
 use crate::store::schema::{Schema, StagedColumn};
 use crate::value::Inferred;
-use crate::{Drift, Error, ErrorKind, Mode, Plan, Reject, Report, Result, Target};
+use crate::{Drift, Error, ErrorKind, ExtractKind, Mode, Plan, Reject, Report, Result, Target};
 
 /// An extract whose rows are ready to merge.
 #[derive(Debug)]
@@ -59,6 +59,7 @@ impl Run {
             key: self.config.shape.key.clone(),
             latest_by: self.config.shape.latest_by.clone(),
             deleted_when: self.config.tuning.deleted_when.clone(),
+            keys_only: false,
             from_files: self.config.source.reads_files(),
             columns: self.schema.all_known(),
             before_transform: self.checkpoint.before_transform.iter().map(known).collect(),
@@ -66,7 +67,8 @@ impl Run {
     }
 
     pub(super) async fn stage(&mut self, reads: Vec<Read>) -> Result<(Group, Vec<Refusal>)> {
-        let (target, cursor) = (self.target(), self.config.watermark.resume(&self.checkpoint.mark).column);
+        let (target, cursor) = (self.target(), self.watermark.resume(&self.checkpoint.mark).column);
+        let target = Target { keys_only: reads.iter().any(|read| read.origin.kind == ExtractKind::Keys), ..target };
         if self.config.shape.mode == Mode::Append && cursor.is_some() && !self.checkpoint.queried {
             let fields =
                 reads.iter().flat_map(|read| &read.sections).take(1).flat_map(|section| &section.survey.fields);
@@ -110,7 +112,8 @@ fn stage_all(
     retried: Vec<Option<HashSet<String>>>,
     mut target: Target,
 ) -> Result<(Group, Vec<Refusal>)> {
-    let (config, refuses_drift) = (&preparer.config, preparer.config.tuning.on_drift == OnDrift::Refuse);
+    let (config, refuses_drift) =
+        (&preparer.config, preparer.config.tuning.on_drift == OnDrift::Refuse && !target.keys_only);
     let mut widened = target.clone();
     for plan in reads.iter().filter_map(|read| plan(config, read, &target).ok()).flatten() {
         let columns = if plan.transformed { &mut widened.before_transform } else { &mut widened.columns };

@@ -64,7 +64,12 @@ impl Run {
         };
         let (keys, deduped, outcomes) = workers.run(dedupe).await?;
         let (stored, merger) = (self.store.stored(schema, &keys, &rules).await?, self.config.merger.clone());
-        let merged = workers.run(move || stamped(merger.merge(&deduped, &stored, &rules)?, load_id, now)).await?;
+        let (needs_versions, mode) = (!rules.timed && deduped.schema().contains(ABSENT), schema.shape.mode);
+        let merge = move || {
+            let deduped = if needs_versions { super::sweep::versioned(deduped, &stored.rows, mode)? } else { deduped };
+            stamped(merger.merge(&deduped, &stored, &rules)?, load_id, now)
+        };
+        let merged = workers.run(merge).await?;
         let refused = self.store.write_merged(schema, &merged.changes).await?;
         if refused.is_empty() {
             self.report.outcomes += outcomes;

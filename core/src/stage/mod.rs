@@ -55,6 +55,8 @@ pub struct Target {
     pub(crate) latest_by: Option<String>,
     pub(crate) deleted_when: Option<String>,
     pub(crate) from_files: bool,
+    /// Whether the extract is only a scan of keys, which need not have the required columns.
+    pub(crate) keys_only: bool,
     /// The table's columns, by folded name.
     pub(crate) columns: hashbrown::HashMap<String, Known>,
     /// The types that a transform has been given so far. The table holds what it made of them.

@@ -339,7 +339,7 @@ impl Planner<'_> {
                 }
                 _ => lacks(known),
             };
-            if rule.required {
+            if rule.required && !self.target.keys_only {
                 return Err(Error::input(missing).at("a required column is missing"));
             }
             self.plan.notes.push(format!("a column setting has no effect: {missing}"));

@@ -80,6 +80,16 @@ impl ColumnRule {
         self
     }
 
+    /// Whether it makes a column of this name out of others, or gives that name to one.
+    pub fn makes(&self, column: &str) -> bool {
+        self.rename.iter().chain(self.split.iter().flatten()).any(|new| same(new, column))
+    }
+
+    /// The source's columns that this rule reads, when it is the rule of `header`.
+    pub fn reads(&self, header: &str) -> Vec<String> {
+        self.join.clone().map_or_else(|| vec![header.into()], Vec::from)
+    }
+
     pub(super) fn pattern(&self) -> Result<Option<Pattern>> {
         self.format.as_deref().map(Pattern::new).transpose()
     }
@@ -253,8 +263,7 @@ impl Stager for Staging {
     fn headers_of(&self, column: &str) -> Vec<String> {
         let mut headers = vec![column.to_string()];
         for (name, rule) in &self.rules {
-            if same(name, column) || rule.rename.iter().chain(rule.split.iter().flatten()).any(|new| same(new, column))
-            {
+            if same(name, column) || rule.makes(column) {
                 headers.extend([name].into_iter().chain(rule.join.iter().flatten()).cloned());
             }
         }

@@ -103,7 +103,7 @@ pub(crate) struct Layout {
     pub shape: Shape,
     /// Whether Landfall created the table.
     pub own: bool,
-    /// The columns that extracts have had.
+    /// The columns that Landfall has made or loaded.
     pub columns: Vec<RecordedColumn>,
     /// The type of `latest_by` values.
     pub version: Inferred,
@@ -113,6 +113,8 @@ pub(crate) struct Layout {
 pub(crate) struct RecordedColumn {
     pub name: String,
     pub typed_by: TypedBy,
+    /// Whether an extract has had it.
+    pub loaded: bool,
     #[serde(flatten)]
     pub inferred: Inferred,
 }
@@ -133,6 +135,9 @@ pub(crate) struct Checkpoint {
     pub mark: Mark,
     /// The as-of time of the last read of a feed.
     pub last_read: Option<DateTime<Utc>>,
+    /// A digest of the source's [`Scope::fingerprint`](crate::Scope::fingerprint) when the mark was made.
+    pub fingerprint: Option<String>,
+    pub keys_scanned: Option<DateTime<Utc>>,
     /// Whether it has loaded rows from a query or feed.
     pub queried: bool,
     /// In `append` with a cursor, the source's folded headers at its first load. A row that is read again is known by

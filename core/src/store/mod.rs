@@ -70,7 +70,7 @@ impl Store {
         Ok(exists)
     }
 
-    async fn ensure(&mut self, table: &Table) -> Result<()> {
+    pub(crate) async fn ensure(&mut self, table: &Table) -> Result<()> {
         if !self.has(table.part).await? {
             self.transaction.create(table).await?;
             self.exists.insert(table.part, true);

@@ -57,9 +57,9 @@ impl Schema {
         let recorded: HashMap<_, _> =
             layout.iter().flat_map(|layout| &layout.columns).map(|column| (&column.name, column)).collect();
         let column = |def: ColumnDef| match recorded.get(&def.name) {
-            Some(&&RecordedColumn { typed_by, inferred, .. }) if typed_by != TypedBy::Store => {
+            Some(&&RecordedColumn { typed_by, inferred, loaded, .. }) if typed_by != TypedBy::Store => {
                 let def = ColumnDef { ty: inferred.ty, inferred: typed_by == TypedBy::Values, ..def };
-                DataColumn { def, inferred, typed_by, loaded: true }
+                DataColumn { def, inferred, typed_by, loaded }
             }
             recorded => DataColumn {
                 inferred: Inferred::of_type(def.ty),
@@ -87,16 +87,23 @@ impl Schema {
         }
     }
 
+    pub(crate) fn check_has_key(&self) -> Result<()> {
+        let Some((name, _)) = self.shape.key.iter().zip(&self.key).find(|(_, folded)| self.find(folded).is_none())
+        else {
+            return Ok(());
+        };
+        let nearest = suggestion(name, self.columns.iter().map(|column| column.def.name.as_str()));
+        Err(Error::config(format!("the table has no key column {name:?}{nearest}")))
+    }
+
     /// Refuses a table of someone else's that cannot keep the pipeline's promises.
     pub(crate) fn check_fits(&self) -> Result<()> {
         if self.own {
             return Ok(());
         }
-        for (name, folded) in self.shape.key.iter().zip(&self.key) {
-            let nearest = || suggestion(name, self.columns.iter().map(|column| column.def.name.as_str()));
-            let column = self
-                .find(folded)
-                .ok_or_else(|| Error::config(format!("the table has no key column {name:?}{}", nearest())))?;
+        self.check_has_key()?;
+        for column in self.key.iter().filter_map(|folded| self.find(folded)) {
+            let name = &column.def.name;
             if column.def.ignores_case && self.shape.key_case == KeyCase::Exact && self.shape.mode != Mode::Append {
                 return Err(Error::config(format!(
                     "the table compares its column {name:?} without regard to case, so it cannot keep keys such as ax1 and AX1 apart; set `key_case` to \"ignore\""
@@ -194,13 +201,49 @@ impl Schema {
         drift
     }
 
+    /// Grows to hold declared columns before any extract has them. Here a column of someone else's widens too.
+    pub(crate) fn declare(&mut self, declared: &[ColumnDef]) {
+        let loaded: Vec<_> = self.columns.iter().map(|column| column.loaded).collect();
+        let staged = |def: &ColumnDef| StagedColumn {
+            name: def.name.clone(),
+            inferred: Inferred::of_type(def.ty),
+            declared: true,
+            position: None,
+        };
+        let room = |def: &ColumnDef| match (self.find(&fold(&def.name)).map(|column| column.def.ty), def.ty) {
+            // The server has the last word on whether stored values fit with fewer digits before the point.
+            (Some(Type::Decimal(precision, scale)), Type::Decimal(wanted, places)) => {
+                Type::Decimal(precision.max(wanted), scale.max(places))
+            }
+            (stored, ty) => stored.unwrap_or(ty),
+        };
+        let (types, staged): (Vec<_>, Vec<_>) =
+            (declared.iter().map(room).collect(), declared.iter().map(staged).collect());
+        self.absorb(&staged);
+        for (wanted, ty) in declared.iter().zip(types) {
+            let index = self.by_folded_name[&fold(&wanted.name)];
+            let column = &mut self.columns[index];
+            column.loaded = loaded.get(index).is_some_and(|loaded| *loaded);
+            column.def.length.take_if(|length| wanted.length.is_some_and(|wanted| wanted > *length));
+            if matches!(ty, Type::Decimal(..)) {
+                (column.def.ty, column.inferred) = (ty, Inferred::of_type(ty));
+            }
+        }
+    }
+
     pub(crate) fn layout(&self) -> Layout {
         let record = |column: &DataColumn| RecordedColumn {
             name: column.def.name.clone(),
             typed_by: column.typed_by,
+            loaded: column.loaded,
             inferred: column.inferred,
         };
-        let columns = self.columns.iter().filter(|column| column.loaded).map(record).collect();
+        let columns = self
+            .columns
+            .iter()
+            .filter(|column| column.loaded || column.typed_by != TypedBy::Store)
+            .map(record)
+            .collect();
         Layout { shape: self.shape.clone(), own: self.own, columns, version: self.version }
     }
 

@@ -158,3 +158,28 @@ impl<'a> Value<'a> {
         Reading::default().convert(self, ty).ok()
     }
 }
+
+impl Value<'static> {
+    /// The exact number that text such as `-12.50` or `1e-3` spells, as the narrowest value that holds it.
+    pub fn of_number(text: &str) -> Option<Self> {
+        Reading::default().number(text)?.value()
+    }
+
+    /// The length of an ISO 8601 duration in days, hours, minutes and seconds, such as `-P1DT10H0.5S`, cut to the
+    /// microsecond.
+    pub fn of_iso_duration(text: &str) -> Option<Self> {
+        let (sign, text) = text.strip_prefix('-').map_or((1, text), |text| (-1, text));
+        let text = text.strip_prefix('P').filter(|text| !text.is_empty())?;
+        let (days, clock) = text.split_once('T').unwrap_or((text, ""));
+        let micros = |part: &str, units: &[(char, i64)]| {
+            let (count, unit) = units.iter().find_map(|(letter, unit)| Some((part.strip_suffix(*letter)?, unit)))?;
+            let count = count.split_once('.').and_then(|(whole, _)| count.get(..whole.len() + 7)).unwrap_or(count);
+            i64::try_from(Reading::default().number(count)?.scaled(6)?).ok()?.checked_mul(*unit)
+        };
+        let days = days.split_inclusive('D').map(|part| micros(part, &[('D', 86_400)]));
+        let mut parts = days.chain(
+            clock.split_inclusive(['H', 'M', 'S']).map(|part| micros(part, &[('H', 3600), ('M', 60), ('S', 1)])),
+        );
+        parts.try_fold(0_i64, |sum, part| sum.checked_add(part?)).map(|micros| Value::Duration(sign * micros))
+    }
+}

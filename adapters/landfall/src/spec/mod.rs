@@ -3,6 +3,8 @@
 mod database;
 #[cfg(feature = "folder")]
 mod folder;
+#[cfg(feature = "odata")]
+mod odata;
 mod sink;
 mod source;
 mod text;
@@ -126,7 +128,7 @@ impl Spec {
         let builder = set(builder, self.threads.map(Workers::new).transpose()?, PipelineBuilder::workers);
         let builder = set(builder, self.memory_mib.map(|mib| mib.saturating_mul(1 << 20)), PipelineBuilder::memory);
         let builder = set(builder, self.source.watermark()?, PipelineBuilder::watermark);
-        Ok(builder.source(self.source.open(&self.base)?).sink(self.sink.open(&self.base)?))
+        Ok(builder.source(self.source.open(&self.base, &self.columns)?).sink(self.sink.open(&self.base)?))
     }
 
     /// The pipeline.

@@ -1,30 +1,30 @@
 //! The spec's `[source]`.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use landfall_core::chrono::TimeDelta;
-use landfall_core::{ColumnWatermark, DateOrder, DecimalMark, Error, Result, Source};
+use landfall_core::{ColumnRule, ColumnWatermark, DateOrder, DecimalMark, Error, Result, Source};
 use serde::Deserialize;
 
 use super::text::{Location, Names};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Kind {
+pub(super) enum Kind {
     Folder,
     Sql,
+    Odata,
+    Dataverse,
 }
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
-#[cfg_attr(
-    not(feature = "folder"),
-    expect(dead_code, reason = "the keys are known even where their adapter is left out")
-)]
+#[allow(dead_code, reason = "the keys are known even where their adapter is left out")]
 pub(super) struct SourceSpec {
     #[serde(rename = "type")]
-    kind: Kind,
+    pub kind: Kind,
     pub url: Location,
 
     pub select: Option<Names>,
@@ -49,6 +49,13 @@ pub(super) struct SourceSpec {
     #[cfg(feature = "folder")]
     pub limits: Option<crate::Limits>,
 
+    pub auth: Option<AuthSpec>,
+    pub filter: Option<String>,
+    pub track_changes: Option<bool>,
+    #[cfg(feature = "odata")]
+    pub paging: Option<crate::Paging>,
+    pub scan_keys_seconds: Option<u64>,
+
     query: Option<String>,
     cursor: Option<String>,
     lookback_seconds: Option<u32>,
@@ -63,6 +70,23 @@ pub(super) struct SourceSpec {
 pub(super) enum HeaderSpec {
     Row(u64),
     Present(bool),
+}
+
+/// One of: `token`; `user` and `password`; `tenant`, `client_id` and `client_secret`, and perhaps `authority`.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[cfg_attr(
+    not(feature = "odata"),
+    expect(dead_code, reason = "the keys are known even where their adapter is left out")
+)]
+pub(super) struct AuthSpec {
+    pub token: Option<Location>,
+    pub user: Option<Location>,
+    pub password: Option<Location>,
+    pub tenant: Option<Location>,
+    pub client_id: Option<Location>,
+    pub client_secret: Option<Location>,
+    pub authority: Option<Location>,
 }
 
 impl SourceSpec {
@@ -93,14 +117,32 @@ impl SourceSpec {
             #[cfg(feature = "folder")]
             ("limits", self.limits.is_some()),
         ];
-        let for_sql = [("query", self.query.is_some())];
-        let others = [(Kind::Folder, &for_folders[..]), (Kind::Sql, &for_sql)]
-            .into_iter()
-            .filter(|(kind, _)| *kind != self.kind);
+        let for_services = [
+            ("auth", self.auth.is_some()),
+            ("filter", self.filter.is_some()),
+            ("scan_keys_seconds", self.scan_keys_seconds.is_some()),
+        ];
+        let for_odata = [
+            ("track_changes", self.track_changes.is_some()),
+            #[cfg(feature = "odata")]
+            ("paging", self.paging.is_some()),
+        ];
+        let keys = [
+            (&[Kind::Folder][..], &for_folders[..]),
+            (&[Kind::Sql], &[("query", self.query.is_some())]),
+            (&[Kind::Folder, Kind::Sql, Kind::Dataverse], &[("table", self.table.is_some())]),
+            (&[Kind::Odata, Kind::Dataverse], &for_services),
+            (&[Kind::Odata], &for_odata),
+        ];
+        let others = keys.into_iter().filter(|(kinds, _)| !kinds.contains(&self.kind));
         others.flat_map(|(_, keys)| keys).find(|(_, given)| *given).map(|(key, _)| *key)
     }
 
-    pub(super) fn open(&self, base: &Path) -> Result<Arc<dyn Source>> {
+    pub(super) fn open(
+        &self,
+        base: &Path,
+        #[cfg_attr(not(feature = "odata"), expect(unused))] columns: &BTreeMap<String, ColumnRule>,
+    ) -> Result<Arc<dyn Source>> {
         if let Some(key) = self.misplaced_key() {
             return Err(Error::config(format!(
                 "`{key}` is not a setting of a {:?} source",
@@ -112,6 +154,10 @@ impl SourceSpec {
             Kind::Folder => Ok(Arc::new(super::folder::open(self, base)?)),
             #[cfg(not(feature = "folder"))]
             Kind::Folder => Err(super::needs_feature("a folder source", "folder")),
+            #[cfg(feature = "odata")]
+            Kind::Odata | Kind::Dataverse => super::odata::open(self, columns),
+            #[cfg(not(feature = "odata"))]
+            Kind::Odata | Kind::Dataverse => Err(super::needs_feature("this source", "odata")),
             Kind::Sql => match (super::database::open(&self.url.expand()?, base)?, &self.table, &self.query) {
                 (database, Some(table), None) => Ok(Arc::new(database.table(table))),
                 (database, None, Some(query)) => Ok(Arc::new(database.query(query))),

@@ -35,7 +35,7 @@ impl<'de> Deserialize<'de> for Names {
     }
 }
 
-/// A URL or path, which may hold a password or `${NAME}`.
+/// A URL, path or credential, which may hold a password or `${NAME}`.
 #[derive(Clone, Deserialize)]
 pub(super) struct Location(String);
 

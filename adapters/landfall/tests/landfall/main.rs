@@ -7,6 +7,8 @@ mod fixtures;
 mod folders;
 mod forms;
 mod main_job;
+#[cfg(feature = "odata")]
+mod odata;
 mod processes;
 #[cfg(any(feature = "postgres", feature = "mssql"))]
 mod servers;

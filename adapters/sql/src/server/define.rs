@@ -39,7 +39,8 @@ impl ServerTransaction {
             match old.find(&column.name) {
                 None => self.add_column(new, column).await?,
                 Some(before)
-                    if before.ty != column.ty && self.definition(new, before) != self.definition(new, column) =>
+                    if before.length != column.length
+                        || (before.ty != column.ty && self.definition(new, before) != self.definition(new, column)) =>
                 {
                     self.widen(new, before, column)
                         .await
@@ -52,7 +53,7 @@ impl ServerTransaction {
     }
 
     async fn widen(&mut self, table: &Table, before: &ColumnDef, after: &ColumnDef) -> Result<()> {
-        let respelt = after.ty == Type::Text && before.ty != Type::Empty;
+        let respelt = after.ty == Type::Text && !matches!(before.ty, Type::Empty | Type::Text);
         if respelt {
             self.spell(table, before).await?;
         }

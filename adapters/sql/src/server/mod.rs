@@ -11,7 +11,6 @@ mod transaction;
 
 use std::fmt::{self, Debug};
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
@@ -24,7 +23,7 @@ pub(crate) use self::name::Name;
 pub(crate) use self::native::{Catalogued, Grain, Native, widened};
 pub(crate) use self::transaction::ServerTransaction;
 use crate::frames::Collector;
-use crate::{Engine, Relation, blocking};
+use crate::{Engine, Options, Relation, blocking};
 
 /// The statement that ends a transaction. Every other that is executed is part of one.
 pub(crate) const COMMIT: &str = "COMMIT";
@@ -223,9 +222,9 @@ impl Server {
 
 #[async_trait]
 impl Engine for Server {
-    async fn begin(&self, table: &str, access: Access, lock_timeout: Duration) -> Result<Box<dyn Transaction>> {
+    async fn begin(&self, table: &str, access: Access, options: &Options) -> Result<Box<dyn Transaction>> {
         let name = Name::parse(table, self.dialect)?;
-        Ok(Box::new(ServerTransaction::begin((self.connect)().await?, self.dialect, name, access, lock_timeout).await?))
+        Ok(Box::new(ServerTransaction::begin((self.connect)().await?, self.dialect, name, access, options).await?))
     }
 
     async fn read(&self, relation: &Relation, request: &Request) -> Result<Extract> {

@@ -1,7 +1,7 @@
 //! Names of tables and columns on a server.
 
 use landfall_core::names::fold;
-use landfall_core::{Error, Result};
+use landfall_core::{Error, Part, Result};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Dialect;
@@ -37,6 +37,11 @@ impl Name {
 
     pub(crate) fn quoted(&self, dialect: &dyn Dialect) -> String {
         self.schema.iter().chain([&self.table]).map(|part| dialect.quote(part)).collect::<Vec<_>>().join(".")
+    }
+
+    /// The qualified and quoted name of a part of this table.
+    pub(crate) fn of_part(&self, part: Part, dialect: &dyn Dialect) -> String {
+        Self { table: dialect.fit_name(&part.name(&self.table)), ..self.clone() }.quoted(dialect)
     }
 
     /// A name of at most `limit` units. A longer one is cut, and ends in a digest so that it stays its own.

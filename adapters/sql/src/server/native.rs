@@ -123,6 +123,8 @@ impl Native {
         let mut def = ColumnDef::new(&self.column.name, self.ty.unwrap_or(Type::Text));
         (def.nullable, def.generated, def.ignores_case) =
             (self.column.nullable, self.column.generated, self.column.ignores_case);
+        def.length =
+            if let (Grain::Length(length), Some(Type::Text)) = (self.grain, self.ty) { Some(length) } else { None };
         def.unsupported = self.ty.is_none().then(|| self.column.base.clone());
         def
     }

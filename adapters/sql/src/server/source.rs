@@ -22,9 +22,10 @@ pub(super) async fn extract(
 ) -> Result<Extract> {
     let as_of = Utc::now();
     let (plain, from) = match relation {
-        Relation::Table(name) => Name::parse(name, dialect)
-            .map(|name| name.quoted(dialect))
-            .map(|name| (format!("SELECT * FROM {name}"), name))?,
+        Relation::Table(name, part) => {
+            let name = Name::parse(name, dialect)?.of_part(*part, dialect);
+            (format!("SELECT * FROM {name}"), name)
+        }
         Relation::Query(sql) => (sql.clone(), format!("(\n{sql}\n)")),
     };
     let natives: Vec<_> = connection.describe(&plain).await?.into_iter().map(|column| dialect.native(column)).collect();

@@ -13,8 +13,8 @@ use polars::prelude::DataFrame;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Catalogued, Connection, Dialect, Name, Native};
-use crate::blocking;
 use crate::frames::{index_order, names_of};
+use crate::{Observer, Options, blocking};
 
 pub(crate) struct ServerTransaction {
     pub(super) connection: Box<dyn Connection>,
@@ -22,6 +22,7 @@ pub(crate) struct ServerTransaction {
     name: Name,
     natives: HashMap<Part, Arc<Vec<Native>>>,
     temporaries: usize,
+    on_definition: Observer,
 }
 
 /// Rows in a temporary table. Its columns are `n`, each row's position, and then `c0`, `c1` and so on.
@@ -39,7 +40,7 @@ impl ServerTransaction {
         dialect: &'static dyn Dialect,
         mut name: Name,
         access: Access,
-        lock_timeout: Duration,
+        options: &Options,
     ) -> Result<Self> {
         connection.execute(dialect.begin(access)).await?;
         if name.schema.is_none() {
@@ -59,7 +60,7 @@ impl ServerTransaction {
         while access != Access::Read
             && !connection.scalar(&lock, None, Type::Boolean, |taken| taken == Value::Boolean(true)).await?
         {
-            if started.elapsed() >= lock_timeout {
+            if started.elapsed() >= options.lock_timeout {
                 return Err(Error::new(
                     ErrorKind::Unavailable,
                     format!("another run still holds the table {:?}", name.table),
@@ -68,12 +69,19 @@ impl ServerTransaction {
             tokio::time::sleep(pause).await;
             pause = (pause * 2).min(Duration::from_millis(500));
         }
-        Ok(Self { connection, dialect, name, natives: HashMap::new(), temporaries: 0 })
+        Ok(Self {
+            connection,
+            dialect,
+            name,
+            natives: HashMap::new(),
+            temporaries: 0,
+            on_definition: options.on_definition.clone(),
+        })
     }
 
     /// A part's qualified and quoted name.
     pub(super) fn table(&self, part: Part) -> String {
-        Name { table: self.dialect.fit_name(&part.name(&self.name.table)), ..self.name.clone() }.quoted(self.dialect)
+        self.name.of_part(part, self.dialect)
     }
 
     pub(super) fn list(&self, names: &[String]) -> String {
@@ -88,6 +96,7 @@ impl ServerTransaction {
     ) -> Result<()> {
         self.natives.remove(&part);
         for statement in statements {
+            (self.on_definition)(&statement);
             self.connection.execute(&statement).await?;
         }
         Ok(())

@@ -8,7 +8,7 @@ use rusqlite::types::Value as Owned;
 use rusqlite::{Connection, OptionalExtension};
 
 use super::values::{self, Quirks, declared_type, type_name};
-use super::{failed, list, quote};
+use super::{Session, failed, list, quote};
 
 /// A table's columns and their quirks. There are none if there is no such table.
 pub(super) fn describe(db: &Connection, table: &str) -> rusqlite::Result<(Vec<ColumnDef>, HashMap<String, Quirks>)> {
@@ -53,35 +53,39 @@ fn definition(column: &ColumnDef) -> String {
     format!("{} {}", quote(&column.name), type_name(column.ty))
 }
 
-pub(super) fn create(db: &Connection, name: &str, table: &Table) -> rusqlite::Result<()> {
+pub(super) fn create(session: &Session, name: &str, table: &Table) -> rusqlite::Result<()> {
     let columns =
         table.columns.iter().map(|column| definition(column) + if column.nullable { "" } else { " NOT NULL" });
     let columns = columns.collect::<Vec<_>>().join(", ");
-    db.execute_batch(&format!("CREATE TABLE {} ({columns}, PRIMARY KEY ({}))", quote(name), list(&table.key)))
+    session.define(&format!("CREATE TABLE {} ({columns}, PRIMARY KEY ({}))", quote(name), list(&table.key)))
 }
 
 /// Gives someone else's table an index on the key if it has none, since every lookup would otherwise read all of it.
-pub(super) fn index_key(db: &Connection, name: &str, key: &[String]) -> rusqlite::Result<()> {
+pub(super) fn index_key(session: &Session, name: &str, key: &[String]) -> rusqlite::Result<()> {
     let conditions: Vec<_> = key.iter().map(|column| format!("{} IS ?", quote(column))).collect();
-    let mut plan =
-        db.prepare(&format!("EXPLAIN QUERY PLAN SELECT * FROM {} WHERE {}", quote(name), conditions.join(" AND ")))?;
+    let mut plan = session.db.prepare(&format!(
+        "EXPLAIN QUERY PLAN SELECT * FROM {} WHERE {}",
+        quote(name),
+        conditions.join(" AND ")
+    ))?;
     let step = plan.raw_query().next()?.map(|step| step.get::<_, String>(3)).transpose()?;
     if step.is_some_and(|step| step.starts_with("SCAN")) {
         let index = quote(&format!("_landfall_index_{name}"));
-        db.execute_batch(&format!("CREATE INDEX IF NOT EXISTS {index} ON {} ({})", quote(name), list(key)))?;
+        session.define(&format!("CREATE INDEX IF NOT EXISTS {index} ON {} ({})", quote(name), list(key)))?;
     }
     Ok(())
 }
 
-pub(super) fn alter(db: &Connection, name: &str, old: &Table, new: &Table) -> Result<()> {
+pub(super) fn alter(session: &Session, name: &str, old: &Table, new: &Table) -> Result<()> {
     for column in &new.columns {
         match old.find(&column.name) {
-            None => db
-                .execute_batch(&format!("ALTER TABLE {} ADD COLUMN {}", quote(name), definition(column)))
+            None => session
+                .define(&format!("ALTER TABLE {} ADD COLUMN {}", quote(name), definition(column)))
                 .map_err(failed)?,
             Some(before) if before.ty != column.ty => {
-                retype(db, name, before, column, new.key.contains(&column.name))?;
-                convert_values(db, name, before, column).map_err(failed)?;
+                (session.on_definition)(&format!("-- in the stored schema of {}: {}", quote(name), definition(column)));
+                retype(&session.db, name, before, column, new.key.contains(&column.name))?;
+                convert_values(&session.db, name, before, column).map_err(failed)?;
             }
             Some(_) => {}
         }

@@ -21,7 +21,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use self::rows::Target;
 use self::values::Quirks;
-use crate::{Database, Engine, Relation, blocking, joined};
+use crate::{Database, Engine, Observer, Options, Relation, blocking, joined};
 
 /// How long a statement waits for other connections, such as a commit for readers.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -107,18 +107,23 @@ fn begin(path: &Path, table: &str, access: Access) -> Result<Connection> {
 
 #[async_trait]
 impl Engine for Sqlite {
-    async fn begin(&self, table: &str, access: Access, lock_timeout: Duration) -> Result<Box<dyn Transaction>> {
+    async fn begin(&self, table: &str, access: Access, options: &Options) -> Result<Box<dyn Transaction>> {
         let started = Instant::now();
         loop {
             // Short waits, so that a run which is dropped stops waiting.
             let (path, name) = (self.path.clone(), table.to_string());
             match blocking(move || begin(&path, &name, access)).await {
-                Err(error) if error.kind() == ErrorKind::Unavailable && started.elapsed() < lock_timeout => {
+                Err(error) if error.kind() == ErrorKind::Unavailable && started.elapsed() < options.lock_timeout => {
                     tokio::time::sleep(Duration::from_millis(10)).await;
                 }
                 Err(error) => return Err(error.at(self.path.display())),
                 Ok(db) => {
-                    let session = Session { db, quirks: HashMap::new(), needs_index: access != Access::Read };
+                    let session = Session {
+                        db,
+                        on_definition: options.on_definition.clone(),
+                        quirks: HashMap::new(),
+                        needs_index: access != Access::Read,
+                    };
                     return Ok(Box::new(SqliteTransaction {
                         table: table.into(),
                         session: Arc::new(Mutex::new(session)),
@@ -147,9 +152,16 @@ struct Session {
     /// Those of the user's table.
     quirks: HashMap<String, Quirks>,
     needs_index: bool,
+    on_definition: Observer,
 }
 
 impl Session {
+    /// Runs a statement that changes a definition.
+    fn define(&self, sql: &str) -> rusqlite::Result<()> {
+        (self.on_definition)(sql);
+        self.db.execute_batch(sql)
+    }
+
     fn target<'a>(&'a self, name: &'a str, table: &'a Table) -> Target<'a> {
         static NONE: std::sync::LazyLock<HashMap<String, Quirks>> = std::sync::LazyLock::new(HashMap::new);
         Target { db: &self.db, name, table, quirks: if table.part == Part::Rows { &self.quirks } else { &NONE } }
@@ -189,13 +201,13 @@ impl Transaction for SqliteTransaction {
 
     async fn create(&mut self, table: &Table) -> Result<()> {
         let table = table.clone();
-        self.with(table.part, move |session, name| define::create(&session.db, name, &table).map_err(failed)).await
+        self.with(table.part, move |session, name| define::create(session, name, &table).map_err(failed)).await
     }
 
     async fn alter(&mut self, old: &Table, new: &Table) -> Result<()> {
         let (part, old, new) = (new.part, old.clone(), new.clone());
         let alter = move |session: &mut Session, name: &str| {
-            define::alter(&session.db, name, &old, &new)?;
+            define::alter(session, name, &old, &new)?;
             session.describe(name, new.part).map(drop)
         };
         self.with(part, alter).await
@@ -203,7 +215,7 @@ impl Transaction for SqliteTransaction {
 
     async fn remove(&mut self, part: Part) -> Result<()> {
         let remove = move |session: &mut Session, name: &str| {
-            session.db.execute_batch(&format!("DROP TABLE IF EXISTS {}", quote(name))).map_err(failed)?;
+            session.define(&format!("DROP TABLE IF EXISTS {}", quote(name))).map_err(failed)?;
             session.describe(name, part).map(drop)
         };
         self.with(part, remove).await
@@ -213,7 +225,7 @@ impl Transaction for SqliteTransaction {
         let (part, table, columns, keys) = (table.part, table.clone(), columns.to_vec(), keys.clone());
         let fetch = move |session: &mut Session, name: &str| {
             if part == Part::Rows && std::mem::take(&mut session.needs_index) {
-                define::index_key(&session.db, name, &table.key[..keys.width()]).map_err(failed)?;
+                define::index_key(session, name, &table.key[..keys.width()]).map_err(failed)?;
             }
             session.target(name, &table).fetch(&columns, &keys)
         };

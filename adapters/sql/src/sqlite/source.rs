@@ -45,7 +45,7 @@ fn read(path: &Path, relation: &Relation, resume: &Resume, send: &dyn Fn(Batch) 
         .map_err(failed)?;
     db.busy_timeout(PATIENCE).map_err(failed)?;
     let all = match relation {
-        Relation::Table(name) => format!("SELECT * FROM {}", quote(name)),
+        Relation::Table(name, part) => format!("SELECT * FROM {}", quote(&part.name(name))),
         Relation::Query(sql) => format!("SELECT * FROM (\n{sql}\n)"),
     };
     let field = |(position, column): (u32, rusqlite::Column<'_>)| {

@@ -2,7 +2,7 @@
 
 use calamine::{DataRef, ExcelDateTime};
 use landfall_core::names::cell_address;
-use landfall_core::{DAY, Result, SECOND, Type, Value};
+use landfall_core::{DAY, Result, Type, Value};
 
 use super::Area;
 use crate::Limits;
@@ -155,14 +155,8 @@ fn of_clock(micros: i64) -> Content {
 
 /// OpenDocument writes times of day and durations alike, as `PT10H10M10.5S`.
 fn of_iso_duration(text: &str) -> Option<Content> {
-    let (sign, text) = text.strip_prefix('-').map_or((1.0, text), |text| (-1.0, text));
-    let (days, clock) = text.strip_prefix('P')?.split_once('T').unwrap_or((&text[1..], ""));
-    let mut seconds = 0.0;
-    for part in days.split_inclusive('D').chain(clock.split_inclusive(['H', 'M', 'S'])) {
-        let units = [('D', 86_400.0), ('H', 3600.0), ('M', 60.0), ('S', 1.0)];
-        let (count, unit) = units.into_iter().find_map(|(letter, unit)| Some((part.strip_suffix(letter)?, unit)))?;
-        seconds += count.parse::<f64>().ok()? * unit;
+    match Value::of_iso_duration(text)? {
+        Value::Duration(micros) if micros.unsigned_abs() < 1 << 60 => Some(of_clock(micros)),
+        _ => None,
     }
-    (days.is_empty() || days.ends_with('D')).then_some(())?;
-    (seconds.abs() < 1e11).then(|| of_clock((sign * seconds * SECOND as f64).round() as i64))
 }

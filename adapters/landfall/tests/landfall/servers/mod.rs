@@ -3,7 +3,7 @@
 #[cfg(feature = "mssql")]
 mod mssql;
 #[cfg(feature = "postgres")]
-mod postgres;
+pub(crate) mod postgres;
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ fn setting(name: &str) -> String {
 }
 
 /// A name that no table has yet.
-fn new_name() -> String {
+pub(crate) fn new_name() -> String {
     format!("t{:016x}", rand::random::<u64>())
 }
 

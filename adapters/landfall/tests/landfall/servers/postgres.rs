@@ -17,7 +17,7 @@ fn url() -> String {
     setting("LANDFALL_TEST_POSTGRES")
 }
 
-fn database() -> Database {
+pub(crate) fn database() -> Database {
     Database::postgres(&url()).unwrap()
 }
 
@@ -28,7 +28,7 @@ async fn client() -> Client {
 }
 
 /// Runs statements, and gives the first column of their rows.
-async fn sql(statements: impl AsRef<str>) -> Vec<String> {
+pub(crate) async fn sql(statements: impl AsRef<str>) -> Vec<String> {
     let messages = client().await.simple_query(statements.as_ref()).await.unwrap().into_iter();
     messages
         .filter_map(

@@ -7,7 +7,6 @@ use std::collections::{BTreeSet, HashMap};
 use std::io::Write;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
@@ -17,7 +16,7 @@ use polars::prelude::DataFrame;
 
 use super::SqlServer;
 use crate::server::{Catalogued, Chunk, Connection, Dialect, Failure, Name, Native, Server};
-use crate::{Engine, Relation};
+use crate::{Engine, Options, Relation};
 
 #[derive(Debug, Default)]
 struct Log {
@@ -151,7 +150,7 @@ struct TeeTransaction {
 impl Sink for Tee {
     async fn begin(&self, access: Access) -> Result<Box<dyn Transaction>> {
         let (real, recorded) =
-            (self.0.begin(access).await?, self.1.server().begin(TABLE, access, Duration::ZERO).await?);
+            (self.0.begin(access).await?, self.1.server().begin(TABLE, access, &Options::default()).await?);
         Ok(Box::new(TeeTransaction { real, recorded, recorder: self.1.clone() }))
     }
 
@@ -219,7 +218,7 @@ async fn record_the_rest(recorder: &Recorder) {
         |column: &ColumnDef| polars::prelude::Column::full_null(column.name.as_str().into(), 2, &column.ty.dtype());
     let rows = DataFrame::new(2, table.columns.iter().map(nulls).collect()).unwrap();
     recorder.set_columns(Part::Rows, every_native_type());
-    let mut transaction = recorder.server().begin(TABLE, Access::Write, Duration::ZERO).await.unwrap();
+    let mut transaction = recorder.server().begin(TABLE, Access::Write, &Options::default()).await.unwrap();
     transaction.fetch(&table, &table.names(), &rows.select(&table.key).unwrap()).await.unwrap();
     for (change, start) in
         [(Change::Insert as fn(_) -> _, "SET IDENTITY"), (Change::Update, "UPDATE"), (Change::Delete, "DELETE")]
@@ -230,7 +229,9 @@ async fn record_the_rest(recorder: &Recorder) {
     let typed = |ty| Table { part: Part::Rows, columns: vec![ColumnDef::new("x", ty)], key: Vec::new() };
     transaction.alter(&typed(Type::Empty), &typed(Type::Binary)).await.unwrap();
 
-    for relation in [Relation::Table("sales.[a.b]".into()), Relation::Query("SELECT * FROM t -- all".into())] {
+    for relation in
+        [Relation::Table("sales.[a.b]".into(), Part::Rows), Relation::Query("SELECT * FROM t -- all".into())]
+    {
         for (column, from) in
             [("a timestamp", Cursor::Number(1)), ("a datetime", Cursor::Local(0)), ("a datetimeoffset", Cursor::Utc(0))]
         {

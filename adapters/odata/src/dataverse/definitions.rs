@@ -1,0 +1,148 @@
+//! Fetches the definitions of chosen tables. Those of a whole environment take too long.
+
+use futures::future::try_join_all;
+use landfall_core::{Error, Result};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::Dataverse;
+use super::entity::{Attribute, Entity};
+use crate::service::{literal, with_options};
+
+#[derive(Deserialize)]
+struct Collection<T> {
+    value: Vec<T>,
+}
+
+/// A choice, state, status or yes-no column.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct Choice {
+    pub logical_name: String,
+    pub option_set: Option<OptionSet>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct OptionSet {
+    pub name: String,
+    #[serde(default)]
+    pub is_global: bool,
+    #[serde(default)]
+    options: Vec<ChoiceOption>,
+    false_option: Option<ChoiceOption>,
+    true_option: Option<ChoiceOption>,
+}
+
+impl OptionSet {
+    pub(crate) fn options(&self) -> impl Iterator<Item = &ChoiceOption> {
+        self.options.iter().chain(&self.false_option).chain(&self.true_option)
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct ChoiceOption {
+    pub value: i64,
+    /// For a status, its state.
+    pub state: Option<i64>,
+    pub label: Labels,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct Labels {
+    pub localized_labels: Vec<Label>,
+    pub user_localized_label: Option<Label>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct Label {
+    pub label: String,
+    pub language_code: i64,
+}
+
+/// Each subtype with properties that are needed, the types that it covers, and those properties.
+const DETAILS: [(&str, &[&str], &str); 6] = [
+    ("String", &["StringType"], "MaxLength"),
+    ("Memo", &["MemoType"], "MaxLength"),
+    ("Decimal", &["DecimalType"], "Precision"),
+    ("Money", &["MoneyType"], "Precision"),
+    ("DateTime", &["DateTimeType"], "DateTimeBehavior"),
+    ("Lookup", &["LookupType", "CustomerType", "OwnerType"], "Targets"),
+];
+
+impl Dataverse {
+    async fn definitions<T: DeserializeOwned>(&self, path: &str, options: &[(&str, String)]) -> Result<Vec<T>> {
+        let url =
+            self.root.join(path).map_err(|cause| Error::config("the table's name is not valid").caused_by(cause))?;
+        // Without this, a column that was just added can be missing for half a minute.
+        let found: Collection<T> =
+            self.service.json(&with_options(&url, options), &[("consistency", "Strong".into())]).await?;
+        Ok(found.value)
+    }
+
+    async fn attributes<T: DeserializeOwned>(
+        &self,
+        entity: &Entity,
+        subtype: Option<&str>,
+        options: &[(&str, String)],
+    ) -> Result<Vec<T>> {
+        let cast =
+            subtype.map(|subtype| format!("/Microsoft.Dynamics.CRM.{subtype}AttributeMetadata")).unwrap_or_default();
+        self.definitions(
+            &format!("EntityDefinitions(LogicalName={})/Attributes{cast}", literal(&entity.logical_name)),
+            options,
+        )
+        .await
+    }
+
+    /// A table without its columns, by its logical name or that of its entity set.
+    pub(crate) async fn find(&self, name: &str) -> Result<Entity> {
+        let select = "LogicalName,EntitySetName,PrimaryIdAttribute,ChangeTrackingEnabled".into();
+        let filter = format!("LogicalName eq {} or EntitySetName eq {}", literal(&name.to_lowercase()), literal(name));
+        let mut found: Vec<Entity> =
+            self.definitions("EntityDefinitions", &[("$select", select), ("$filter", filter)]).await?;
+        found.sort_by_key(|entity| entity.logical_name.eq_ignore_ascii_case(name));
+        found.pop().ok_or_else(|| Error::config(format!("the environment has no table with the logical name {name:?}")))
+    }
+
+    /// A table with its columns, the id first.
+    pub(crate) async fn describe(&self, name: &str) -> Result<Entity> {
+        let mut entity = self.find(name).await?;
+        let select =
+            "LogicalName,AttributeType,AttributeTypeName,AttributeOf,IsValidForRead,IsValidODataAttribute".into();
+        let mut attributes: Vec<Attribute> = self.attributes(&entity, None, &[("$select", select)]).await?;
+        let needed = DETAILS
+            .iter()
+            .filter(|(_, types, _)| attributes.iter().any(|attribute| types.contains(&attribute.type_name())));
+        let fetch = async |subtype, property| {
+            self.attributes::<Attribute>(&entity, Some(subtype), &[("$select", format!("LogicalName,{property}"))])
+                .await
+        };
+        let fetches: Vec<_> = needed.map(|(subtype, _, property)| fetch(*subtype, *property)).collect();
+        for detail in try_join_all(fetches).await?.into_iter().flatten() {
+            if let Some(attribute) =
+                attributes.iter_mut().find(|attribute| attribute.logical_name == detail.logical_name)
+            {
+                let Attribute { max_length, precision, date_time_behavior, targets, .. } = detail;
+                *attribute = Attribute { max_length, precision, date_time_behavior, targets, ..attribute.clone() };
+            }
+        }
+        attributes.sort_by_key(|attribute| {
+            (attribute.logical_name != entity.primary_id_attribute, attribute.logical_name.clone())
+        });
+        entity.attributes = attributes;
+        Ok(entity)
+    }
+
+    /// A table's columns of one kind of choice, such as `Picklist`, with their options. The service wants them apart.
+    pub(crate) async fn choices(&self, entity: &Entity, subtype: &str) -> Result<Vec<Choice>> {
+        if !entity.attributes.iter().any(|attribute| attribute.type_name().strip_suffix("Type") == Some(subtype)) {
+            return Ok(Vec::new());
+        }
+        self.attributes(entity, Some(subtype), &[("$select", "LogicalName".into()), ("$expand", "OptionSet".into())])
+            .await
+    }
+}

@@ -1,0 +1,16 @@
+//! OData v4 and Dataverse as Landfall sources, and a [`Replica`] of Dataverse tables in SQL.
+
+mod dataverse;
+mod metadata;
+mod odata;
+mod page;
+mod query;
+mod read;
+mod replica;
+mod service;
+
+pub use dataverse::{Dataverse, DataverseTable};
+pub use landfall_http::{Credential, Policy};
+pub use metadata::{EntityType, Metadata, Property};
+pub use odata::{OData, Paging};
+pub use replica::{Replica, ReplicaReport};

@@ -1,0 +1,196 @@
+//! An entity set of any OData v4 service.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use landfall_core::names::suggestion;
+use landfall_core::{Error, Listing, Request, Result, Scope, Source};
+use landfall_http::{Client, Credential, Policy, Url, parse_url};
+use serde::Deserialize;
+
+use crate::Metadata;
+use crate::metadata::Shape;
+use crate::query::{Column, Query};
+use crate::read::Reader;
+use crate::service::{Service, successful};
+
+/// How the next page is asked for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Paging {
+    /// By sorting on the key and asking for the keys after the last one. No change between pages can lose a row.
+    #[default]
+    Keys,
+    /// By the service's next links. If they count rows, a delete between two pages makes a read miss one.
+    Links,
+}
+
+/// An entity set of an OData v4 service, with its types and key from `$metadata`.
+///
+/// ```
+/// # use landfall_odata::{Credential, OData};
+/// let orders = OData::new("https://shop.example/odata/Orders", Credential::bearer("token"))?.filter("Year ge 2025");
+/// # Ok::<(), landfall_core::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct OData {
+    service: Service,
+    url: Url,
+    select: Option<Vec<String>>,
+    filter: Option<String>,
+    paging: Paging,
+    tracks: bool,
+    scan_every: Option<Duration>,
+    /// What the run's first call learnt, so that its second need not fetch the document again.
+    known: Arc<Mutex<Option<Query>>>,
+}
+
+impl std::fmt::Debug for OData {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "OData({})", landfall_http::shown(&self.url))
+    }
+}
+
+impl OData {
+    /// The entity set at `url`. Options of the service's own in its query, such as `cross-company=true`, are kept.
+    pub fn new(url: &str, credential: Credential) -> Result<Self> {
+        Self::with_policy(url, credential, Policy::default())
+    }
+
+    /// The same, with other timeouts and retries.
+    pub fn with_policy(url: &str, credential: Credential, policy: Policy) -> Result<Self> {
+        let mut url = parse_url(url)?;
+        let path = url.path().trim_end_matches('/').to_string();
+        url.set_path(&path);
+        if url.query_pairs().any(|(name, _)| name.starts_with('$')) {
+            return Err(Error::config(
+                "the URL is that of the entity set alone; use `select` and `filter` for its options",
+            ));
+        }
+        let service = Service { client: Client::new(&url, credential, policy)? };
+        Ok(Self {
+            service,
+            url,
+            select: None,
+            filter: None,
+            paging: Paging::Keys,
+            tracks: false,
+            scan_every: None,
+            known: Arc::default(),
+        })
+    }
+
+    /// Reads only these properties, and those that the pipeline needs.
+    pub fn select(mut self, properties: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.select = Some(properties.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Reads only the rows that match a `$filter` expression.
+    pub fn filter(mut self, filter: impl Into<String>) -> Self {
+        self.filter = Some(filter.into());
+        self
+    }
+
+    /// How the next page is asked for.
+    pub fn paging(mut self, paging: Paging) -> Self {
+        self.paging = paging;
+        self
+    }
+
+    /// Asks for a delta link, and from then on reads only changes and deletes.
+    pub fn track_changes(mut self, tracks: bool) -> Self {
+        self.tracks = tracks;
+        self
+    }
+
+    /// Finds deleted rows by reading all keys, when the last such scan is this long ago. By default there is none.
+    pub fn scan_keys_every(mut self, interval: Duration) -> Self {
+        self.scan_every = Some(interval);
+        self
+    }
+
+    async fn query(&self, request: &Request) -> Result<Query> {
+        let set = self.url.path_segments().and_then(|mut segments| segments.next_back()).unwrap_or_default();
+        let set = percent_encoding::percent_decode_str(set).decode_utf8_lossy().into_owned();
+        let mut url = self
+            .url
+            .join("$metadata")
+            .map_err(|cause| Error::config("the URL is not an entity set's").caused_by(cause))?;
+        url.set_query(self.url.query());
+        let document = successful(self.service.try_get(&url, "application/xml", &[]).await?, &url)?.body;
+        let metadata = request.workers.run(move || Metadata::parse(&document)).await?;
+        let Some(entity) = metadata
+            .entity_sets
+            .get(&set)
+            .and_then(|name| metadata.entity_types.get(name))
+            .filter(|entity| !entity.key.is_empty())
+        else {
+            return Err(Error::config(format!(
+                "the service has no entity set {set:?}{}",
+                suggestion(&set, metadata.entity_sets.keys().map(String::as_str))
+            )));
+        };
+        let column = |property: &crate::Property| Column {
+            name: property.name.clone(),
+            property: property.name.clone(),
+            annotation: None,
+            shape: metadata.shape(property),
+        };
+        let mut query = Query {
+            name: set,
+            url: self.url.clone(),
+            columns: entity.properties.iter().map(column).filter(|column| column.shape != Shape::Stream).collect(),
+            key: entity.key.clone(),
+            filter: self.filter.clone(),
+            selects: false,
+            paging: self.paging,
+            is_dataverse: false,
+        };
+        if let Some(select) = &self.select {
+            query.select(
+                select,
+                &request
+                    .needed
+                    .iter()
+                    .flatten()
+                    .chain(&request.marker)
+                    .chain(&request.resume.column)
+                    .collect::<Vec<_>>(),
+            )?;
+        }
+        Ok(query)
+    }
+}
+
+#[async_trait]
+impl Source for OData {
+    fn reads_files(&self) -> bool {
+        false
+    }
+
+    async fn scope(&self, request: &Request) -> Result<Scope> {
+        let query = self.query(request).await?;
+        let fingerprint = Some(query.fingerprint());
+        *self.known.lock().unwrap_or_else(PoisonError::into_inner) = Some(query);
+        Ok(Scope { cursor: None, fingerprint })
+    }
+
+    async fn read(&self, request: &Request) -> Result<Listing> {
+        let known = self.known.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let query = match known {
+            Some(query) => query,
+            None => self.query(request).await?,
+        };
+        let reader = Reader { service: self.service.clone(), query: Arc::new(query), workers: request.workers.clone() };
+        match self.tracks {
+            true if request.resume.column.is_some() => {
+                Err(Error::config("a source that tracks changes takes no `cursor`"))
+            }
+            true => reader.changes(request).await,
+            false => reader.since_cursor(request, self.scan_every.filter(|_| !request.whole)).await,
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! What to read from one entity set, and the URLs that ask for it.
+
+use landfall_core::names::{same, suggestion};
+use landfall_core::{Cursor, DAY, Error, Field, Result, Type, Value};
+use landfall_http::Url;
+
+use crate::Paging;
+use crate::metadata::Shape;
+use crate::service::{literal, with_options};
+
+/// A column of the extract, and where its values are in an entity's JSON.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Column {
+    pub name: String,
+    /// The property to `$select` for it.
+    pub property: String,
+    /// The annotation of that property that holds its value, if the property itself does not.
+    pub annotation: Option<&'static str>,
+    pub shape: Shape,
+}
+
+impl Column {
+    pub(crate) fn member(&self) -> String {
+        self.annotation.map_or_else(|| self.property.clone(), |annotation| format!("{}@{annotation}", self.property))
+    }
+
+    pub(crate) fn ty(&self) -> Option<Type> {
+        match self.shape {
+            Shape::Primitive(ty) => Some(ty),
+            Shape::Number => None,
+            _ => Some(Type::Text),
+        }
+    }
+
+    /// A key value, as the service gave it, as a literal. Text that is not of its type cannot change the filter.
+    fn literal(&self, text: &str) -> Result<String> {
+        Ok(match &self.shape {
+            Shape::Primitive(Type::Text) => literal(text),
+            Shape::Primitive(Type::Duration) => format!("duration{}", literal(text)),
+            Shape::Primitive(Type::Binary) => format!("binary{}", literal(text)),
+            Shape::Enum(name) => format!("{name}{}", literal(text)),
+            _ if !text.is_empty()
+                && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-.:".contains(&byte)) =>
+            {
+                text.into()
+            }
+            _ => return Err(Error::storage(format!("the key {:?} has a value that is not of its type", self.name))),
+        })
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Query {
+    /// The name in reports and lineage.
+    pub name: String,
+    pub url: Url,
+    pub columns: Vec<Column>,
+    /// The names of the key's properties.
+    pub key: Vec<String>,
+    pub filter: Option<String>,
+    /// Whether to name the properties. Otherwise the service gives all that it has.
+    pub selects: bool,
+    pub paging: Paging,
+    /// Whether Dataverse's ways apply: changed rows come whole, and their annotations may need a second read.
+    pub is_dataverse: bool,
+}
+
+impl Query {
+    pub(crate) fn column(&self, name: &str) -> Result<&Column> {
+        self.columns
+            .iter()
+            .find(|column| same(&column.name, name) || (column.annotation.is_none() && same(&column.property, name)))
+            .ok_or_else(|| {
+                let nearest = suggestion(name, self.columns.iter().map(|column| column.name.as_str()));
+                Error::config(format!("{} has no column {name:?}{nearest}", self.name))
+            })
+    }
+
+    /// Keeps the key, the columns that the pipeline needs, and the properties of those that are named.
+    pub(crate) fn select(&mut self, named: &[String], needed: &[&String]) -> Result<()> {
+        let mut properties =
+            named.iter().map(|name| Ok(self.column(name)?.property.clone())).collect::<Result<Vec<_>>>()?;
+        properties
+            .extend(needed.iter().filter_map(|name| self.column(name).ok()).map(|column| column.property.clone()));
+        self.columns.retain(|column| properties.contains(&column.property) || self.key.contains(&column.property));
+        self.selects = true;
+        Ok(())
+    }
+
+    pub(crate) fn fields(&self) -> Vec<Field> {
+        (0..)
+            .zip(&self.columns)
+            .map(|(position, column)| Field { name: column.name.clone(), ty: column.ty(), position })
+            .collect()
+    }
+
+    /// Text that changes when rows that were read before have to be read again.
+    pub(crate) fn fingerprint(&self) -> String {
+        let columns: Vec<_> = self.columns.iter().map(Column::member).collect();
+        format!("{} {columns:?} {:?}", self.url, self.filter)
+    }
+
+    pub(crate) fn headers(&self, tracks: bool) -> Vec<(&'static str, String)> {
+        let mut annotations: Vec<_> = self.columns.iter().filter_map(|column| column.annotation).collect();
+        annotations.sort_unstable();
+        annotations.dedup();
+        let preferences = [
+            tracks.then(|| "odata.track-changes".to_string()),
+            Some("odata.maxpagesize=5000".into()),
+            (!annotations.is_empty()).then(|| format!("odata.include-annotations=\"{}\"", annotations.join(","))),
+        ];
+        vec![("prefer", preferences.into_iter().flatten().collect::<Vec<_>>().join(","))]
+    }
+
+    /// The URL of a first page. Dataverse takes no order when it tracks changes, and orders by key anyway.
+    pub(crate) fn url(&self, conditions: &[String], ordered: bool) -> Url {
+        let mut properties = Vec::new();
+        for column in self.columns.iter().filter(|_| self.selects) {
+            properties.extend((!properties.contains(&&*column.property)).then_some(&*column.property));
+        }
+        let conditions: Vec<_> = self.filter.iter().chain(conditions).collect();
+        let filter = match &conditions[..] {
+            [only] => only.to_string(),
+            several => several.iter().map(|condition| format!("({condition})")).collect::<Vec<_>>().join(" and "),
+        };
+        let order = if ordered { self.key.join(",") } else { String::new() };
+        let mut options = vec![("$select", properties.join(",")), ("$filter", filter), ("$orderby", order)];
+        options.retain(|(_, value)| !value.is_empty());
+        with_options(&self.url, &options)
+    }
+
+    /// The condition for the rows at or after a cursor, or with none. It may let more through.
+    pub(crate) fn from(&self, column: &Column, from: Cursor) -> Option<String> {
+        let literal = match (from, column.ty()) {
+            (Cursor::Number(number), Some(Type::Integer | Type::Decimal(..)) | None) => number.to_string(),
+            (Cursor::Local(micros), Some(Type::Date)) => {
+                Value::Date(micros.div_euclid(DAY) as i32).convert(Type::Date)?.to_string()
+            }
+            // Whole seconds, since services differ in the digits that they take.
+            (Cursor::Local(micros) | Cursor::Utc(micros), Some(Type::Timestamp | Type::TimestampUtc)) => {
+                format!(
+                    "{}Z",
+                    Value::Timestamp(micros - micros.rem_euclid(landfall_core::SECOND)).convert(Type::Timestamp)?
+                )
+            }
+            _ => return None,
+        };
+        Some(format!("{0} ge {literal} or {0} eq null", column.property))
+    }
+
+    /// The condition for the rows whose keys sort after these values.
+    pub(crate) fn after(&self, values: &[String]) -> Result<String> {
+        let parts = self.key.iter().zip(values).map(|(name, text)| Ok((name, self.column(name)?.literal(text)?)));
+        let parts = parts.collect::<Result<Vec<_>>>()?;
+        let differing_at = |at: usize| {
+            let compare = |(index, (name, literal)): (usize, &(&String, String))| {
+                format!("{name} {} {literal}", if index < at { "eq" } else { "gt" })
+            };
+            parts[..=at].iter().enumerate().map(compare).collect::<Vec<_>>().join(" and ")
+        };
+        Ok((0..parts.len()).map(differing_at).collect::<Vec<_>>().join(" or "))
+    }
+}

@@ -1,0 +1,261 @@
+//! Reads a query page by page: all of it, from a cursor, or its changes.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use landfall_core::chrono::{DateTime, TimeDelta, Utc};
+use landfall_core::{
+    Batch, Cursor, Error, ErrorKind, Extract, ExtractKind, Horizon, Listing, Origin, Request, Result, Type, Workers,
+};
+use landfall_http::{Reply, Url};
+use serde_json::json;
+
+use crate::Paging;
+use crate::page::{Decoded, Page};
+use crate::query::Query;
+use crate::service::{Service, successful};
+
+/// Asks for exact numbers, which a service may otherwise send as rounded floats.
+const EXACT_JSON: &str = "application/json;IEEE754Compatible=true";
+
+/// How many ids fit in the URL of a second read.
+const IDS_IN_A_REQUEST: usize = 200;
+
+/// A query on a service.
+#[derive(Debug, Clone)]
+pub(crate) struct Reader {
+    pub service: Service,
+    pub query: Arc<Query>,
+    pub workers: Workers,
+}
+
+/// One pass over the pages of a request.
+#[derive(Debug, Clone, Default)]
+struct Pass {
+    conditions: Vec<String>,
+    tracks: bool,
+    is_delta: bool,
+}
+
+/// What a page says of the rest of its pass.
+#[derive(Debug, Default)]
+struct Links {
+    delta: Option<Url>,
+    /// Whether the next link counts rows, so that a delete can shift a row past it.
+    is_offset: bool,
+}
+
+type Pages = BoxStream<'static, Result<(Decoded, Links)>>;
+
+impl Reader {
+    async fn get(&self, url: &Url, pass: &Pass) -> Result<Reply> {
+        let accept = if self.query.is_dataverse { "application/json" } else { EXACT_JSON };
+        self.service.try_get(url, accept, &self.query.headers(pass.tracks)).await
+    }
+
+    fn first_url(&self, pass: &Pass) -> Url {
+        self.query.url(&pass.conditions, !pass.tracks && (self.query.is_dataverse || self.query.paging == Paging::Keys))
+    }
+
+    /// The pages from `url` on. `first` is its reply, if that has been got. Each is decoded while the next is fetched.
+    fn pages(&self, url: Url, first: Option<Reply>, pass: Pass) -> Pages {
+        let (reader, decoder, is_delta) = (self.clone(), self.clone(), pass.is_delta);
+        let next = move |(url, reply, line): (Option<Url>, Option<Reply>, u64)| {
+            let (reader, pass) = (reader.clone(), pass.clone());
+            async move {
+                let Some(url) = url else { return Ok(None) };
+                let reply = match reply {
+                    Some(reply) => reply,
+                    None => reader.get(&url, &pass).await?,
+                };
+                let body = successful(reply, &url).map_err(|error| reader.hint(error, &pass, line))?.body;
+                let (page, turner) = (body.clone(), reader.clone());
+                let (next, links, rows) =
+                    reader.workers.run(move || turner.turn(&Page::parse(&page)?, &url, &pass)).await?;
+                Ok::<_, Error>(Some(((body, line, links), (next, None, line + rows as u64))))
+            }
+        };
+        let decode = move |(body, line, links): (bytes::Bytes, u64, Links)| {
+            let (workers, query) = (decoder.workers.clone(), decoder.query.clone());
+            async move { workers.run(move || Ok((Page::parse(&body)?.decode(&query, is_delta, line)?, links))).await }
+        };
+        stream::try_unfold((Some(url), first, 1), next).map_ok(decode).try_buffered(2).boxed()
+    }
+
+    fn hint(&self, error: Error, pass: &Pass, line: u64) -> Error {
+        if self.query.paging == Paging::Keys
+            && !pass.tracks
+            && error.kind() != ErrorKind::Unavailable
+            && (line > 1 || error.to_string().to_lowercase().contains("orderby"))
+        {
+            return Error::new(
+                error.kind(),
+                format!("{error}; if the service cannot sort and filter by its key, set `paging` to \"links\""),
+            );
+        }
+        error
+    }
+
+    /// The URL after a page, what else it links to, and its number of rows.
+    fn turn(&self, page: &Page<'_>, url: &Url, pass: &Pass) -> Result<(Option<Url>, Links, usize)> {
+        let resolve = |link: &String| {
+            url.join(link).map_err(|cause| Error::storage("the service gave a link that is not a URL").caused_by(cause))
+        };
+        let (mut next, delta) =
+            (page.next_link.as_ref().map(resolve).transpose()?, page.delta_link.as_ref().map(resolve).transpose()?);
+        let counts = |(name, value): (std::borrow::Cow<'_, str>, std::borrow::Cow<'_, str>)| {
+            name.ends_with("skip") || (name.ends_with("skiptoken") && value.parse::<u64>().is_ok())
+        };
+        let is_offset = next.as_ref().is_some_and(|next| next.query_pairs().any(counts));
+        if next.is_some()
+            && !pass.tracks
+            && self.query.paging == Paging::Keys
+            && let Some(last) = page.last_key(&self.query.key)?
+        {
+            next = Some(self.query.url(&[pass.conditions.clone(), vec![self.query.after(&last)?]].concat(), true));
+        }
+        if next.as_ref() == Some(url) {
+            return Err(Error::storage(
+                "the service gives the same page again; if it cannot filter by its key, set `paging` to \"links\"",
+            ));
+        }
+        Ok((next, Links { delta, is_offset }, page.len()))
+    }
+
+    fn batches(&self, pass: Pass) -> BoxStream<'static, Result<Batch>> {
+        flatten(self.pages(self.first_url(&pass), None, pass))
+    }
+
+    fn extract(&self, as_of: DateTime<Utc>, kind: ExtractKind, batches: BoxStream<'static, Result<Batch>>) -> Extract {
+        Extract { origin: Origin { name: self.query.name.clone(), as_of, kind }, batches }
+    }
+
+    /// All the rows, as a snapshot that finds deletes by itself.
+    pub(crate) fn everything(&self) -> Listing {
+        listing([self.extract(Utc::now(), ExtractKind::Everything, self.batches(Pass::default()))])
+    }
+
+    /// The rows from the request's cursor on, and a scan of all keys if the last is `scan_every` ago.
+    pub(crate) async fn since_cursor(&self, request: &Request, scan_every: Option<Duration>) -> Result<Listing> {
+        let cursor = request.resume.column.as_ref().map(|name| self.query.column(name)).transpose()?;
+        let condition = cursor.zip(request.resume.from).and_then(|(column, from)| self.query.from(column, from));
+        let pass = Pass { conditions: condition.into_iter().collect(), ..Pass::default() };
+        let (as_of, asked, url) = (Utc::now(), Instant::now(), self.first_url(&pass));
+        let first = self.get(&url, &pass).await?;
+        let started = first.date().map(|replied| (DateTime::<Utc>::from(replied) - asked.elapsed()).timestamp_micros());
+        let clock = match cursor.and_then(|column| Some((column.ty()?, column.property.as_str()))) {
+            Some((Type::TimestampUtc, _)) => started.map(Cursor::Utc),
+            // A replica keeps this without its zone, but it is UTC.
+            Some((Type::Timestamp, "modifiedon")) => started.map(Cursor::Local),
+            _ => None,
+        };
+        let rows = self.extract(
+            as_of,
+            ExtractKind::Query(Horizon { clock, oldest_open: None }),
+            flatten(self.pages(url, Some(first), pass)),
+        );
+        let is_due =
+            |every| request.keys_scanned.is_some_and(|last| (as_of - last).to_std().is_ok_and(|since| since >= every));
+        // It comes first, so that it is compared only with rows that existed before it began.
+        let keys = scan_every.filter(|every| is_due(*every)).map(|_| {
+            let mut query = Query::clone(&self.query);
+            query.select(&[], &request.needed.iter().flatten().collect::<Vec<_>>())?;
+            let keys = Self { query: Arc::new(query), ..self.clone() };
+            Ok::<_, Error>(self.extract(
+                as_of - TimeDelta::microseconds(1),
+                ExtractKind::Keys,
+                keys.batches(Pass::default()),
+            ))
+        });
+        Ok(listing(keys.transpose()?.into_iter().chain([rows])))
+    }
+
+    /// The changes since the request's delta link, or all the rows if there is none or it has expired.
+    pub(crate) async fn changes(&self, request: &Request) -> Result<Listing> {
+        let (as_of, delta) = (Utc::now(), Pass { tracks: true, is_delta: true, ..Pass::default() });
+        if let Some(link) = request.resume.token.as_ref().and_then(|token| self.query.url.join(token).ok()) {
+            let first = self.get(&link, &delta).await?;
+            // The standard says 410. Dataverse says 400, and also when a column of the link has gone.
+            if !matches!(first.status.as_u16(), 400 | 404 | 410) {
+                return Ok(listing([self.extract(
+                    as_of,
+                    ExtractKind::Changes,
+                    self.tracked(self.pages(link, Some(first), delta), false),
+                )]));
+            }
+        }
+        let all = Pass { tracks: true, ..Pass::default() };
+        Ok(listing([self.extract(
+            as_of,
+            ExtractKind::Everything,
+            self.tracked(self.pages(self.first_url(&all), None, all), true),
+        )]))
+    }
+
+    /// A tracked pass's rows, then those that need a second read, then its delta link. Later entries win.
+    fn tracked(&self, pages: Pages, is_all: bool) -> BoxStream<'static, Result<Batch>> {
+        let next = move |state: Option<(Self, Pages, Leftovers)>| async move {
+            let Some((reader, mut pages, mut leftovers)) = state else { return Ok(None) };
+            Ok::<_, Error>(Some(match pages.try_next().await? {
+                Some((decoded, links)) => {
+                    (stream::iter(leftovers.note(decoded, links)).map(Ok).boxed(), Some((reader, pages, leftovers)))
+                }
+                None => (reader.finish(leftovers, is_all), None),
+            }))
+        };
+        stream::try_unfold(Some((self.clone(), pages, Leftovers::default())), next).try_flatten().boxed()
+    }
+
+    fn finish(&self, leftovers: Leftovers, is_all: bool) -> BoxStream<'static, Result<Batch>> {
+        let among = |ids: &[String]| {
+            let condition = format!(
+                "Microsoft.Dynamics.CRM.In(PropertyName='{}',PropertyValues={})",
+                self.query.key.concat(),
+                json!(ids)
+            );
+            Pass { conditions: vec![condition], ..Pass::default() }
+        };
+        let mut passes: Vec<_> = leftovers.doubtful.chunks(IDS_IN_A_REQUEST).map(among).collect();
+        // A row that an offset skipped would never come as a change.
+        passes.extend((is_all && leftovers.had_offsets && self.query.paging == Paging::Keys).then(Pass::default));
+        let mut end = Batch::new(self.query.fields());
+        match &leftovers.delta {
+            // The origin is left out, so that stored state can never send a request elsewhere.
+            Some(link) => end.resume_from(&link[url::Position::BeforePath..]),
+            None if is_all => end.note("the service gave no delta link, so each run reads every row".into()),
+            None => {}
+        }
+        let reader = self.clone();
+        stream::iter(passes).flat_map(move |pass| reader.batches(pass)).chain(stream::iter([Ok(end)])).boxed()
+    }
+}
+
+/// What is still to do when a tracked pass ends.
+#[derive(Debug, Default)]
+struct Leftovers {
+    changed: HashSet<String>,
+    /// Rows that came without annotations, or as both changed and deleted, where the order means nothing.
+    doubtful: Vec<String>,
+    delta: Option<Url>,
+    had_offsets: bool,
+}
+
+impl Leftovers {
+    fn note(&mut self, decoded: Decoded, links: Links) -> Vec<Batch> {
+        self.changed.extend(decoded.changed);
+        self.doubtful.extend(decoded.deleted.into_iter().filter(|id| self.changed.contains(id)).chain(decoded.bare));
+        self.delta = links.delta;
+        self.had_offsets |= links.is_offset;
+        decoded.batches
+    }
+}
+
+fn flatten(pages: Pages) -> BoxStream<'static, Result<Batch>> {
+    pages.map_ok(|(decoded, _)| stream::iter(decoded.batches).map(Ok)).try_flatten().boxed()
+}
+
+fn listing(extracts: impl IntoIterator<Item = Extract>) -> Listing {
+    Listing { extracts: extracts.into_iter().collect(), skipped: Vec::new() }
+}

@@ -1,0 +1,78 @@
+//! Requests to an OData service, and what its errors mean.
+
+use landfall_core::names::quoted;
+use landfall_core::{Error, Result};
+use landfall_http::header::{ACCEPT, HeaderName, HeaderValue};
+use landfall_http::{Client, Reply, Request, Url, shown};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::DeserializeOwned;
+
+/// A space must be `%20`: not every service takes `+` for one.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.').remove(b',');
+
+#[derive(Debug, Clone)]
+pub(crate) struct Service {
+    pub client: Client,
+}
+
+/// A URL with query options added.
+pub(crate) fn with_options(url: &Url, options: &[(&str, String)]) -> Url {
+    let added = options.iter().map(|(name, value)| format!("{name}={}", utf8_percent_encode(value, ESCAPED)));
+    let query: Vec<_> = url.query().map(String::from).into_iter().chain(added).collect();
+    let mut url = url.clone();
+    url.set_query((!query.is_empty()).then(|| query.join("&")).as_deref());
+    url
+}
+
+/// Text as a literal.
+pub(crate) fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+impl Service {
+    /// Gets a URL, whatever the status.
+    pub(crate) async fn try_get(&self, url: &Url, accept: &str, headers: &[(&'static str, String)]) -> Result<Reply> {
+        // A link is the service's word, and must not lead to another host's data.
+        if !self.client.is_own(url) {
+            return Err(Error::storage(format!("the service links to {}, which is another origin", shown(url))));
+        }
+        let mut request = Request::get(url.clone());
+        let standard = [
+            (ACCEPT, accept),
+            (HeaderName::from_static("odata-maxversion"), "4.0"),
+            (HeaderName::from_static("odata-version"), "4.0"),
+        ];
+        for (name, value) in standard
+            .into_iter()
+            .chain(headers.iter().map(|(name, value)| (HeaderName::from_static(name), value.as_str())))
+        {
+            request.headers.insert(
+                name,
+                HeaderValue::from_str(value)
+                    .map_err(|cause| Error::internal("a header is not valid").caused_by(cause))?,
+            );
+        }
+        self.client.send(request).await
+    }
+
+    /// Gets a JSON document.
+    pub(crate) async fn json<T: DeserializeOwned>(&self, url: &Url, headers: &[(&'static str, String)]) -> Result<T> {
+        let reply = successful(self.try_get(url, "application/json", headers).await?, url)?;
+        serde_json::from_slice(&reply.body)
+            .map_err(|cause| Error::storage("the reply is not what OData says").caused_by(cause).at(shown(url)))
+    }
+}
+
+pub(crate) fn successful(reply: Reply, url: &Url) -> Result<Reply> {
+    if reply.status.is_success() {
+        return Ok(reply);
+    }
+    let body: serde_json::Value = serde_json::from_slice(&reply.body).unwrap_or_default();
+    let reason = match (body["error"]["message"].as_str(), body["error"]["code"].as_str().unwrap_or_default()) {
+        (Some(message), "") => message.into(),
+        (Some(message), code) => format!("{message} ({code})"),
+        (None, _) => quoted(&String::from_utf8_lossy(&reply.body)),
+    };
+    let message = format!("{} answered {}: {reason}", shown(url), reply.status);
+    Err(if reply.status.is_client_error() { Error::config(message) } else { Error::storage(message) })
+}

@@ -1,0 +1,251 @@
+//! The read side of the Dataverse Web API, with Entra's token endpoint at the same address.
+//!
+//! It refuses what the service is documented to refuse. What the documentation leaves open is in [`Switches`].
+
+mod definitions;
+mod filter;
+mod model;
+mod rows;
+mod serve;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+pub use model::{Kind, Table};
+
+/// The tenant of the one app registration.
+pub const TENANT: &str = "acme.example";
+/// Its client id.
+pub const CLIENT_ID: &str = "00000000-0000-4000-8000-000000000001";
+/// Its secret, which needs escaping in a form.
+pub const CLIENT_SECRET: &str = "s3cret+&=~";
+/// A bearer token that is always accepted, for clients that cannot sign in here.
+pub const FIXED_TOKEN: &str = "test";
+
+/// A GUID for each number. Their order as text is not the service's.
+pub fn guid(number: u64) -> String {
+    let mixed = number.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    format!("{:08x}-{:04x}-4000-8000-{:012x}", number as u32, mixed >> 48, mixed & 0xffff_ffff_ffff)
+}
+
+/// Behaviour that Microsoft does not document, and that a client must not depend on.
+#[derive(Debug, Clone)]
+pub struct Switches {
+    /// Whether a delta's rows have the annotations that were asked for.
+    pub annotates_deltas: bool,
+    /// Whether a row that was deleted and created again is in a delta both as changed and as deleted.
+    pub lists_recreated_rows_as_deleted: bool,
+    /// Whether a delta with no changes has no new link.
+    pub omits_link_from_empty_delta: bool,
+    /// Whether null columns are left out.
+    pub omits_nulls: bool,
+    /// Whether a page size over 5,000 is refused rather than lowered.
+    pub refuses_large_pages: bool,
+    /// Whether adding or changing a column makes the table's delta links expire.
+    pub new_columns_expire_links: bool,
+    /// The status of the reply to an expired delta link.
+    pub expired_link_status: u16,
+    /// The most rows in a page. The service's is 5,000, or 500 for elastic tables.
+    pub page_size: usize,
+    /// How long a token lasts.
+    pub token_lifetime: Duration,
+}
+
+impl Default for Switches {
+    fn default() -> Self {
+        Self {
+            annotates_deltas: true,
+            lists_recreated_rows_as_deleted: false,
+            omits_link_from_empty_delta: false,
+            omits_nulls: false,
+            refuses_large_pages: false,
+            new_columns_expire_links: false,
+            expired_link_status: 400,
+            page_size: 5000,
+            token_lifetime: Duration::from_secs(3599),
+        }
+    }
+}
+
+/// How a request for rows goes wrong.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    /// It gets a 429, and so does every request until this long has passed.
+    Throttle(Duration),
+    /// It gets this status.
+    Status(u16),
+    /// Its reply breaks off halfway.
+    CutConnection,
+}
+
+/// What clients have done.
+#[derive(Debug, Clone, Default)]
+pub struct Counts {
+    /// Requests for rows, by table.
+    pub row_requests: HashMap<String, usize>,
+    /// Tokens given out.
+    pub sign_ins: usize,
+    /// Requests that came while a `Retry-After` was running.
+    pub pressed_on: usize,
+}
+
+type Hook = dyn Fn(&Simulator, &str, bool) -> Option<Fault> + Send + Sync;
+
+#[derive(Default)]
+struct Environment {
+    tables: Vec<Table>,
+    version: i64,
+    switches: Switches,
+    tokens: HashMap<String, Instant>,
+    throttled_until: Option<Instant>,
+    before_rows: Option<Arc<Hook>>,
+    counts: Counts,
+}
+
+/// A running environment. Clones share it, and it serves until its runtime ends.
+#[derive(Clone)]
+pub struct Simulator {
+    url: String,
+    environment: Arc<Mutex<Environment>>,
+}
+
+impl Simulator {
+    /// Starts an environment with no tables on a free loopback port.
+    pub async fn start() -> std::io::Result<Self> {
+        Self::start_on(0).await
+    }
+
+    /// The same on a given port.
+    pub async fn start_on(port: u16) -> std::io::Result<Self> {
+        let listener = tokio::net::TcpListener::bind(("127.0.0.1", port)).await?;
+        let simulator = Self { url: format!("http://{}", listener.local_addr()?), environment: Arc::default() };
+        tokio::spawn(axum::serve(listener, serve::router(simulator.clone())).into_future());
+        Ok(simulator)
+    }
+
+    /// The environment's URL, which is also the authority to sign in at.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Environment> {
+        self.environment.lock().unwrap()
+    }
+
+    /// Changes a table, at a new version.
+    fn change<T>(&self, table: &str, change: impl FnOnce(&mut Table, i64) -> T) -> T {
+        let environment = &mut *self.lock();
+        environment.version += 1;
+        change(environment.tables.iter_mut().find(|known| known.name == table).unwrap(), environment.version)
+    }
+
+    /// Adds a table.
+    pub fn add_table(&self, table: Table) {
+        self.lock().tables.push(table);
+    }
+
+    /// Adds a column, or changes one.
+    pub fn set_column(&self, table: &str, name: &str, kind: Kind) {
+        let expires = self.lock().switches.new_columns_expire_links;
+        self.change(table, |table, version| {
+            table.set_column(name, kind);
+            table.tracked_since = if expires { version } else { table.tracked_since };
+        });
+    }
+
+    /// Creates a row, or sets some of its columns. Values are as the JSON has them, less quotes; an empty one is null.
+    pub fn put(&self, table: &str, id: &str, values: &[(&str, &str)]) {
+        self.change(table, |table, version| table.write(id, values, Some(version)));
+    }
+
+    /// Sets columns with no trace in `modifiedon` or change tracking, as when a calculated column is added.
+    pub fn put_quietly(&self, table: &str, id: &str, values: &[(&str, &str)]) {
+        self.change(table, |table, _| table.write(id, values, None));
+    }
+
+    /// Deletes a row, if it exists.
+    pub fn delete(&self, table: &str, id: &str) {
+        self.change(table, |table, version| {
+            table.deletes.extend(table.rows.remove(&model::place(id).unwrap()).map(|_| (version, id.into())))
+        });
+    }
+
+    /// Some columns of each row, as they were put.
+    pub fn rows(&self, table: &str, columns: &[&str]) -> Vec<Vec<String>> {
+        self.change(table, |table, _| {
+            let columns: Vec<_> = columns.iter().map(|name| table.position(name).unwrap()).collect();
+            table
+                .rows
+                .values()
+                .map(|row| columns.iter().map(|column| row.get(*column).unwrap_or_default().into()).collect())
+                .collect()
+        })
+    }
+
+    /// Makes a table's delta links too old.
+    pub fn expire_delta_links(&self, table: &str) {
+        self.change(table, |table, version| table.tracked_since = version);
+    }
+
+    /// Makes the tokens given out so far too old.
+    pub fn expire_tokens(&self) {
+        self.lock().tokens.clear();
+    }
+
+    /// Sets the behaviour that is not documented.
+    pub fn switch(&self, switches: Switches) {
+        self.lock().switches = switches;
+    }
+
+    /// Calls `hook` before each request for rows, with the entity set and whether it is for a later page. It may
+    /// change the environment, and may say how the request goes wrong.
+    pub fn before_rows(&self, hook: impl Fn(&Simulator, &str, bool) -> Option<Fault> + Send + Sync + 'static) {
+        self.lock().before_rows = Some(Arc::new(hook));
+    }
+
+    /// What clients have done since the last call.
+    pub fn take_counts(&self) -> Counts {
+        let counts = &mut self.lock().counts;
+        // Tokens are numbered by this count, so it goes on.
+        std::mem::replace(counts, Counts { sign_ins: counts.sign_ins, ..Counts::default() })
+    }
+
+    /// Adds `account`, which tracks changes, and `contact`, which does not, with so many rows each.
+    pub fn add_sample_tables(&self, rows: u64) {
+        let account =
+            Table::new("account", "accounts").column("name", Kind::Text(160)).column("revenue", Kind::Money(2));
+        self.add_table(
+            account
+                .column("industrycode", Kind::Choice(&["Farming", "Shipping"], None))
+                .column("statecode", Kind::State)
+                .column("statuscode", Kind::Status),
+        );
+        let contact = Table::new("contact", "contacts")
+            .untracked()
+            .column("fullname", Kind::Text(160))
+            .column("birthdate", Kind::DateTime("DateOnly"));
+        self.add_table(contact.column("parentcustomerid", Kind::Lookup(&["account", "contact"])));
+        for number in 0..rows {
+            let (name, revenue, industry) =
+                (format!("Account {number}"), format!("{}.2500", number * 100), (number % 2 + 1).to_string());
+            self.put(
+                "account",
+                &guid(number),
+                &[
+                    ("name", &name),
+                    ("revenue", &revenue),
+                    ("industrycode", &industry),
+                    ("statecode", "0"),
+                    ("statuscode", "1"),
+                ],
+            );
+            let (parent, born) = (format!("account/{}/{name}", guid(number)), format!("19{}-03-04", 50 + number % 50));
+            self.put(
+                "contact",
+                &guid(rows + number),
+                &[("fullname", &format!("Contact {number}")), ("birthdate", &born), ("parentcustomerid", &parent)],
+            );
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! The environment's tables and rows.
+
+use std::collections::BTreeMap;
+
+use chrono::{SecondsFormat, Utc};
+use serde_json::json;
+
+/// The type of a column.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Kind {
+    /// A line of text, with its greatest length.
+    Text(u32),
+    /// Long text, with its greatest length.
+    Memo(u32),
+    /// A 32-bit whole number.
+    Integer,
+    /// A 64-bit whole number.
+    BigInt,
+    /// An exact number, with its places.
+    Decimal(u8),
+    /// Money, with its places.
+    Money(u8),
+    /// A floating-point number.
+    Double,
+    /// Yes or no.
+    Boolean,
+    /// A date or time, with its behaviour: `UserLocal`, `DateOnly` or `TimeZoneIndependent`.
+    DateTime(&'static str),
+    /// A choice of these labels, numbered from 1. It is global if it names its set.
+    Choice(&'static [&'static str], Option<&'static str>),
+    /// Any number of these labels, numbered from 1.
+    Choices(&'static [&'static str]),
+    /// Active (0) or inactive (1).
+    State,
+    /// Active (1) or inactive (2).
+    Status,
+    /// A GUID.
+    Guid,
+    /// A reference to a row of one of these tables. Its value is written `table/guid/name`.
+    Lookup(&'static [&'static str]),
+    /// An image, whose value is a thumbnail.
+    Image,
+    /// The display name of another column. It cannot be selected.
+    NameOf(String),
+}
+
+/// A table's definition and rows.
+#[derive(Debug, Clone)]
+pub struct Table {
+    pub(super) name: String,
+    pub(super) set: String,
+    pub(super) tracked: bool,
+    pub(super) columns: Vec<(String, Kind)>,
+    /// In the order that the service gives them.
+    pub(super) rows: BTreeMap<Place, Row>,
+    /// The version at which each deleted id was deleted.
+    pub(super) deletes: Vec<(i64, String)>,
+    /// Delta links from before this version have expired.
+    pub(super) tracked_since: i64,
+}
+
+/// A GUID's place in SQL Server's order, which starts at its last group.
+pub(super) type Place = [u8; 16];
+
+pub(super) fn place(id: &str) -> Option<Place> {
+    let is_guid = id.len() == 36 && [8, 13, 18, 23].iter().all(|at| id.as_bytes()[*at] == b'-');
+    let bytes = u128::from_str_radix(&id.replace('-', ""), 16).ok().filter(|_| is_guid)?.to_be_bytes();
+    Some([10, 11, 12, 13, 14, 15, 8, 9, 7, 6, 5, 4, 3, 2, 1, 0].map(|at| bytes[at]))
+}
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Row {
+    pub version: i64,
+    /// The text of each column's value. It may be shorter than the columns.
+    pub cells: Vec<Option<Box<str>>>,
+}
+
+impl Row {
+    pub(super) fn get(&self, column: usize) -> Option<&str> {
+        self.cells.get(column)?.as_deref()
+    }
+}
+
+impl Table {
+    /// A table with its id, `modifiedon` and `versionnumber`, that tracks changes.
+    pub fn new(name: &str, set: &str) -> Self {
+        let columns = vec![
+            (format!("{name}id"), Kind::Guid),
+            ("modifiedon".into(), Kind::DateTime("UserLocal")),
+            ("versionnumber".into(), Kind::BigInt),
+        ];
+        Self {
+            name: name.into(),
+            set: set.into(),
+            tracked: true,
+            columns,
+            rows: BTreeMap::new(),
+            deletes: Vec::new(),
+            tracked_since: 0,
+        }
+    }
+
+    /// Turns change tracking off.
+    #[must_use]
+    pub fn untracked(mut self) -> Self {
+        self.tracked = false;
+        self
+    }
+
+    /// Leaves out `modifiedon` or `versionnumber`.
+    #[must_use]
+    pub fn without(mut self, column: &str) -> Self {
+        self.columns.retain(|(name, _)| name != column);
+        self
+    }
+
+    /// Adds a column.
+    #[must_use]
+    pub fn column(mut self, name: &str, kind: Kind) -> Self {
+        self.set_column(name, kind);
+        self
+    }
+
+    pub(super) fn set_column(&mut self, name: &str, kind: Kind) {
+        match self.position(name) {
+            Some(column) => self.columns[column].1 = kind,
+            None => {
+                let is_named =
+                    matches!(kind, Kind::Lookup(_) | Kind::Choice(..) | Kind::State | Kind::Status | Kind::Boolean);
+                self.columns.push((name.into(), kind));
+                self.columns.extend(is_named.then(|| (format!("{name}name"), Kind::NameOf(name.into()))));
+            }
+        }
+    }
+
+    pub(super) fn position(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|(known, _)| known == name)
+    }
+
+    /// The name of a column's property, if it has one.
+    pub(super) fn property(&self, column: usize) -> Option<String> {
+        match &self.columns[column] {
+            (_, Kind::NameOf(_)) => None,
+            (name, Kind::Lookup(_)) => Some(format!("_{name}_value")),
+            (name, _) => Some(name.clone()),
+        }
+    }
+
+    pub(super) fn by_property(&self, property: &str) -> Option<usize> {
+        (0..self.columns.len()).find(|column| self.property(*column).as_deref() == Some(property))
+    }
+
+    /// Sets some cells of a row. An empty text clears one.
+    pub(super) fn write(&mut self, id: &str, values: &[(&str, &str)], version: Option<i64>) {
+        let stamps = version.map(|version| {
+            [
+                ("modifiedon", Utc::now().to_rfc3339_opts(SecondsFormat::Secs, true)),
+                ("versionnumber", version.to_string()),
+            ]
+        });
+        let stamps = stamps.iter().flatten().filter_map(|(name, value)| Some((self.position(name)?, value.as_str())));
+        let given = values
+            .iter()
+            .map(|(name, value)| (self.position(name).unwrap_or_else(|| panic!("no column {name}")), *value));
+        let cells: Vec<_> = [(0, id)].into_iter().chain(stamps).chain(given).collect();
+        let row = self.rows.entry(place(id).unwrap()).or_default();
+        row.version = version.unwrap_or(row.version);
+        row.cells.resize(self.columns.len(), None);
+        for (column, value) in cells {
+            if let Kind::Text(limit) | Kind::Memo(limit) = self.columns[column].1 {
+                assert!(
+                    value.encode_utf16().count() <= limit as usize,
+                    "{value:?} is too long for {}",
+                    self.columns[column].0
+                );
+            }
+            row.cells[column] = (!value.is_empty()).then(|| value.into());
+        }
+    }
+
+    /// Appends a row as JSON. Numbers are written digit for digit, and annotations come before their property.
+    pub(super) fn render(
+        &self,
+        row: &Row,
+        columns: &[(usize, String)],
+        annotated: &dyn Fn(&str) -> bool,
+        out: &mut String,
+    ) {
+        out.push_str(&format!(r#"{{"@odata.etag":"W/\"{}\"""#, row.version));
+        let mut member = |name: &str, annotation: &str, value: &str| match annotation {
+            "" => out.extend([",\"", name, "\":", value]),
+            _ if annotated(annotation) => out.extend([",\"", name, "@", annotation, "\":", value]),
+            _ => {}
+        };
+        for (column, property) in columns {
+            match (row.get(*column), &self.columns[*column].1) {
+                (None, _) => member(property, "", "null"),
+                (Some(value), Kind::Lookup(_)) => {
+                    let [table, id, name] = value.splitn(3, '/').collect::<Vec<_>>()[..] else {
+                        panic!("{value:?} is not table/guid/name")
+                    };
+                    member(property, "OData.Community.Display.V1.FormattedValue", &json!(name).to_string());
+                    member(property, "Microsoft.Dynamics.CRM.lookuplogicalname", &json!(table).to_string());
+                    member(property, "", &json!(id).to_string());
+                }
+                (
+                    Some(value),
+                    Kind::Text(_) | Kind::Memo(_) | Kind::DateTime(_) | Kind::Choices(_) | Kind::Guid | Kind::Image,
+                ) => member(property, "", &json!(value).to_string()),
+                (Some(value), kind) => {
+                    if let Kind::Choice(labels, _) = kind {
+                        let label = value.parse::<usize>().ok().and_then(|number| labels.get(number.checked_sub(1)?));
+                        member(property, "OData.Community.Display.V1.FormattedValue", &json!(label).to_string());
+                    }
+                    member(property, "", value);
+                }
+            }
+        }
+        out.push('}');
+    }
+}

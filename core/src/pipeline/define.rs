@@ -1,0 +1,52 @@
+//! Creates a table and its bookkeeping ahead of any run, so that runs need not change the schema.
+
+use super::Pipeline;
+use super::run::check;
+use crate::store::Store;
+use crate::store::format::{TABLE_STATE, TableState};
+use crate::store::records::{FileRow, LoadRow, Record, RejectRow, SnapshotRow};
+use crate::{Access, ColumnDef, Mode, Part, Result};
+
+impl Pipeline {
+    /// Creates the table with these columns, or adds and widens columns until it has them, and creates all the
+    /// bookkeeping. Nothing is dropped. A run whose extracts have no other columns then changes no definition.
+    pub async fn define(&self, columns: &[ColumnDef]) -> Result<()> {
+        self.defined(columns, Access::Write).await?.commit().await
+    }
+
+    /// Does what [`Pipeline::define`] would, in a transaction that it never commits.
+    pub async fn preview_define(&self, columns: &[ColumnDef]) -> Result<()> {
+        self.defined(columns, Access::Preview).await.map(drop)
+    }
+
+    async fn defined(&self, columns: &[ColumnDef], access: Access) -> Result<Store> {
+        let (config, shape) = (&self.0, &self.0.shape);
+        let mut store = Store::open(&*config.sink, access, &config.tuning.workers).await?;
+        let mut state: TableState = store.state(TABLE_STATE)?;
+        let old = store.schema(&*config.sink, shape, state.layout.as_ref()).await?;
+        check(config, &state, &old)?;
+
+        let stored = |column: &ColumnDef| ColumnDef { name: config.sink.column_name(&column.name), ..column.clone() };
+        let mut new = old.clone();
+        new.declare(&columns.iter().map(stored).collect::<Vec<_>>());
+        new.check_has_key()?;
+        store.define(&old, &new).await?;
+        let (appends, snapshots) = (shape.mode == Mode::Append, shape.snapshot.is_some());
+        let sights = new.keeps_versions_apart() || (shape.mode == Mode::History && shape.is_timed());
+        let parts = [
+            (true, LoadRow::table()),
+            (true, RejectRow::table()),
+            (config.source.reads_files(), FileRow::table()),
+            (snapshots, SnapshotRow::table()),
+            (snapshots, new.by_key(Part::Unobserved)),
+            (sights, new.by_key(Part::Sightings)),
+            (true, new.by_key(if appends { Part::Appended } else { Part::Tombstones })),
+        ];
+        for (_, table) in parts.iter().filter(|(needed, _)| *needed) {
+            store.ensure(table).await?;
+        }
+        state.layout = Some(new.layout());
+        store.set_state(TABLE_STATE, &state).await?;
+        Ok(store)
+    }
+}
