@@ -17,6 +17,7 @@ mod header;
 mod options;
 mod parquet;
 mod rejects;
+mod totals;
 mod workbook;
 
 use std::io::{Read, Seek, SeekFrom};

@@ -24,6 +24,14 @@ async fn a_row_with_too_many_or_too_few_cells_is_rejected_with_its_line() {
 }
 
 #[tokio::test]
+async fn a_customer_called_total_is_data() {
+    for rows in ["Acme,Leeds,1\nTotal,Paris,2\n", "Acme,Leeds,1\nTotal,,2\nZed,Oslo,3\n", "Acme,,1\nTotal,,2\n"] {
+        let site = Site::new("", BY_ID);
+        assert_eq!(site.put("a.csv", format!("id,city,qty\n{rows}")).loaded("id").await[1], "Total");
+    }
+}
+
+#[tokio::test]
 async fn a_quote_inside_a_cell_is_text() {
     let site = Site::new("", BY_ID);
     site.put("a.csv", "id,name\n1,12\" pipe\n2,\"Big\" Joe\n3,\"a \"\"b\"\", c\" \n");

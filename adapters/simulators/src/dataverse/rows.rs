@@ -129,6 +129,17 @@ impl Reading<'_> {
         }
     }
 
+    /// One row, by the rest of a path such as `accounts(id)`.
+    pub(super) fn one(&self, key: &str) -> Result<String, Refusal> {
+        let id = key.trim_end_matches(')');
+        let row = place(id).and_then(|place| self.table.rows.get(&place)).ok_or_else(|| {
+            Refusal(404, "0x80040217", format!("Entity '{}' With Id = {id} Does Not Exist", self.table.name))
+        })?;
+        let mut body = String::new();
+        self.table.render(row, &self.columns()?, &|_| false, &mut body);
+        Ok(body)
+    }
+
     pub(super) fn answer(&self) -> Result<String, Refusal> {
         let (table, call) = (self.table, self.call);
         let since = call

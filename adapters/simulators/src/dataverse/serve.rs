@@ -165,11 +165,12 @@ impl Environment {
             _ => self
                 .tables
                 .iter()
-                .find(|table| table.set == path)
+                .find(|table| path.split('(').next() == Some(&table.set))
                 .ok_or_else(|| Refusal::unknown_segment(path))
                 .and_then(|table| {
                     *self.counts.row_requests.entry(table.name.clone()).or_default() += 1;
-                    Reading { table, call, switches: &self.switches, version: self.version }.answer()
+                    let reading = Reading { table, call, switches: &self.switches, version: self.version };
+                    path.split_once('(').map_or_else(|| reading.answer(), |(_, key)| reading.one(key))
                 }),
         };
         let body = match (body, fault) {

@@ -14,7 +14,7 @@ use self::split::Record;
 use self::text::Text;
 use crate::header::{Needed, REPEATED_HEADER};
 use crate::options::is_delimiter;
-use crate::{Batches, ReadOptions, ShortRows};
+use crate::{Batches, ReadOptions, ShortRows, totals};
 
 /// What Excel writes for an error cell. In text it can only be told by its spelling.
 const ERRORS: [&str; 17] = [
@@ -29,6 +29,7 @@ struct Rows<R> {
     /// The cells that a row must have: up to the last one with a header.
     required_cells: usize,
     short_rows: ShortRows,
+    above: Record,
     batch: Batch,
 }
 
@@ -63,7 +64,15 @@ pub(crate) fn read(file: impl Read + Seek + Send + 'static, options: ReadOptions
     }
     let required_cells =
         layout.names.iter().rposition(|name| !trim(name).is_empty()).map_or(layout.names.len(), |last| last + 1);
-    let mut rows = Some(Rows { text, line, layout, required_cells, short_rows: options.short_rows, batch });
+    let mut rows = Some(Rows {
+        text,
+        line,
+        layout,
+        required_cells,
+        short_rows: options.short_rows,
+        above: Record::default(),
+        batch,
+    });
     Ok(Box::new(std::iter::from_fn(move || {
         let batch = rows.as_mut()?.next_batch();
         rows.take_if(|rows| rows.is_done());
@@ -98,6 +107,18 @@ impl<R: Read + Seek> Rows<R> {
         self.text.is_all && matches!(self.text.rest(), "" | "\u{1a}")
     }
 
+    /// Whether only empty rows follow the next `bytes`.
+    fn ends_after(&mut self, bytes: usize) -> Result<bool> {
+        let filler = [self.layout.splitter.delimiter, b' ', b'\r', b'\n', 0x1a];
+        while self.text.rest().as_bytes()[bytes..].iter().all(|byte| filler.contains(byte)) {
+            if self.text.is_all {
+                return Ok(true);
+            }
+            self.text.read_more(self.line)?;
+        }
+        Ok(false)
+    }
+
     fn next_batch(&mut self) -> Result<Batch> {
         let (mut record, mut size) = (Record::default(), 0);
         while !self.is_done() && size < Batch::FULL {
@@ -107,7 +128,14 @@ impl<R: Read + Seek> Rows<R> {
                 continue;
             };
             if self.line > self.layout.found.line && record.extent() > 0 {
-                self.add(&record, taken.bytes);
+                if totals::is_totals(record.cells().map(value), self.above.cells().map(value))
+                    && self.ends_after(taken.bytes)?
+                {
+                    self.batch.note(totals::note(self.line));
+                } else {
+                    self.add(&record, taken.bytes);
+                }
+                std::mem::swap(&mut record, &mut self.above);
                 size += taken.bytes + 4 * self.layout.names.len() + 8;
             }
             self.text.consume(taken.bytes);

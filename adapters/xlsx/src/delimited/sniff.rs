@@ -43,7 +43,14 @@ pub(super) fn sniff(
     let mut layouts = Vec::new();
     let mut failure = None;
     for &delimiter in delimiters {
-        match layout(Splitter { delimiter, limits: options.limits }, text, is_all, line, options.header, needed) {
+        match layout(
+            Splitter { delimiter, limits: options.limits, skips_spaces: false },
+            text,
+            is_all,
+            line,
+            options.header,
+            needed,
+        ) {
             Ok(layout) => layouts.push(layout),
             Err(error) => {
                 failure = failure
@@ -111,7 +118,18 @@ fn layout(
     let fitting =
         table().filter(|record| record.len() >= names.len().min(usual_cells) && record.extent() <= names.len()).count();
     let is_spaced = table().next().is_some_and(|header| header.has_spaced_cell);
-    Ok(Layout { splitter, found, is_spaced, fitting, note: header::skipped_note(&rows, found, setting), names })
+    let skips_spaces = is_spaced && names.iter().skip(1).all(|name| name.starts_with(' '));
+    if skips_spaces {
+        names.iter_mut().skip(1).for_each(|name| *name = name.trim_start_matches(' ').into());
+    }
+    Ok(Layout {
+        splitter: Splitter { skips_spaces, ..splitter },
+        found,
+        is_spaced,
+        fitting,
+        note: header::skipped_note(&rows, found, setting),
+        names,
+    })
 }
 
 fn candidate(line: u64, record: &Record) -> Candidate<'_> {

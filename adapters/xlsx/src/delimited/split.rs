@@ -42,6 +42,8 @@ pub(super) struct Taken {
 pub(super) struct Splitter {
     pub delimiter: u8,
     pub limits: Limits,
+    /// Whether spaces after a delimiter belong to it.
+    pub skips_spaces: bool,
 }
 
 enum Quoted {
@@ -129,6 +131,9 @@ impl Splitter {
             let line_end = match bytes[at..] {
                 [next, ..] if next == self.delimiter => {
                     at += 1;
+                    if self.skips_spaces {
+                        at += bytes[at..].iter().take_while(|byte| **byte == b' ').count();
+                    }
                     continue;
                 }
                 [] | [b'\r'] | [b'\r', b'\r'] if !is_all => return Ok(None),

@@ -10,6 +10,7 @@ use super::Area;
 use super::grid::{Cell, Grid};
 use super::tables::ExcelTable;
 use crate::header::{self, Candidate, Needed, REPEATED_HEADER, SEARCHED_ROWS};
+use crate::totals;
 use crate::{Header, Limits};
 
 #[derive(Debug)]
@@ -139,7 +140,8 @@ impl Block {
     /// Its rows, a batch at a time. There is always a first.
     ///
     /// A row of only spaces has no key, so it is blank if a key is needed. Otherwise its spaces are its values.
-    pub(super) fn batches(self, limits: &Limits) -> Result<impl Iterator<Item = Batch> + use<>> {
+    pub(super) fn batches(mut self, limits: &Limits) -> Result<impl Iterator<Item = Batch> + use<>> {
+        self.leave_out_totals();
         limits.check_columns(self.fields.len())?;
         limits.check_unpacked((self.grid.typed_rows(self.data.clone()).count() * self.fields.len()) as u64)?;
         let mut batch = Batch::new(self.fields.clone()).on_sheet(&self.sheet);
@@ -160,14 +162,27 @@ impl Block {
         }))
     }
 
-    fn add(&self, row: &[Cell], batch: &mut Batch) {
-        let values = || {
-            let mut cells = row.iter().peekable();
-            let at = move |field: &Field| {
-                cells.next_if(|cell| cell.column == field.position).map_or(Value::Null, |cell| self.grid.value(cell))
-            };
-            self.fields.iter().map(at)
+    fn values<'a>(&'a self, row: &'a [Cell]) -> impl Iterator<Item = Value<'a>> {
+        let mut cells = row.iter().peekable();
+        let at = move |field: &Field| {
+            cells.next_if(|cell| cell.column == field.position).map_or(Value::Null, |cell| self.grid.value(cell))
         };
+        self.fields.iter().map(at)
+    }
+
+    /// An Excel table says for itself whether it has one.
+    fn leave_out_totals(&mut self) {
+        let last_two = self.grid.rows(self.data.clone()).fold([None, None], |[_, above], row| [above, Some(row)]);
+        if let ([Some(above), Some(last)], None) = (last_two, &self.table)
+            && totals::is_totals(self.values(last), self.values(above))
+        {
+            self.notes.push(totals::note(line(&last[0])));
+            self.data.rows = *self.data.rows.start()..=above[0].row;
+        }
+    }
+
+    fn add(&self, row: &[Cell], batch: &mut Batch) {
+        let values = || self.values(row);
         let repeats = |(value, field): (Value<'_>, &Field)| {
             value == Value::Text(&field.name) || (value == Value::Null && field.name.is_empty())
         };
