@@ -81,6 +81,8 @@ pub struct Request {
     pub marker: Vec<String>,
     /// Whether the pipeline has a `latest_by`, and so cannot take a change feed.
     pub versioned: bool,
+    /// Whether the pipeline keeps every row that it is given, so that a later entry cannot correct an earlier one.
+    pub appends: bool,
     /// Whether the pipeline takes each extract as a snapshot.
     pub whole: bool,
     /// When a [`ExtractKind::Keys`] extract last loaded, or else the first query. `None` if no scan is wanted.

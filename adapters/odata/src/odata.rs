@@ -189,6 +189,12 @@ impl Source for OData {
             true if request.resume.column.is_some() => {
                 Err(Error::config("a source that tracks changes takes no `cursor`"))
             }
+            true if request.appends => {
+                Err(Error::config("`append` cannot take a source that tracks changes; use `history`, or a `cursor`"))
+            }
+            false if self.scan_every.is_some() && self.paging == Paging::Links => Err(Error::config(
+                "a scan of keys needs `paging` by keys, because next links can skip a row, which would then be deleted",
+            )),
             true => reader.changes(request).await,
             false => reader.since_cursor(request, self.scan_every.filter(|_| !request.whole)).await,
         }

@@ -131,6 +131,15 @@ impl<'a> Page<'a> {
         values.map(Some).ok_or_else(|| Error::storage("an entity came without its key"))
     }
 
+    /// Whether the entities are in the order of a whole-number property.
+    pub(crate) fn rises(&self, property: &str) -> Result<bool> {
+        let number = |raw: &&RawValue| {
+            let entry: Entry<'_> = serde_json::from_str(raw.get()).map_err(invalid)?;
+            Ok(entry.text(property).and_then(|text| text.parse::<i64>().ok()))
+        };
+        Ok(self.value.iter().map(number).collect::<Result<Vec<_>>>()?.into_iter().flatten().is_sorted())
+    }
+
     /// In a delta, an entity may have only the properties that changed. The others must then stay as they are.
     pub(crate) fn decode(&self, query: &Query, is_delta: bool, first_line: u64) -> Result<Decoded> {
         let (members, fields): (Vec<_>, _) = (query.columns.iter().map(Column::member).collect(), query.fields());
@@ -160,7 +169,13 @@ impl<'a> Page<'a> {
                 decoded.deleted.extend(key.into_iter().take(1));
                 continue;
             }
-            let has = |member: &String| !is_delta || query.is_dataverse || entry.0.contains_key(member.as_str());
+            // A change may name its entity only by its id.
+            let id = is_delta.then(|| entry.text("@odata.id").or_else(|| entry.text("@id"))).flatten();
+            let key = id.and_then(|id| key_in_id(&id, &query.key));
+            let in_id = |member: &String| key.as_ref()?.get(query.key.iter().position(|name| name == member)?);
+            let has = |member: &String| {
+                !is_delta || query.is_dataverse || entry.0.contains_key(member.as_str()) || in_id(member).is_some()
+            };
             if !members.iter().map(has).eq(present.iter().copied()) {
                 present = members.iter().map(has).collect();
                 let fields =
@@ -176,7 +191,11 @@ impl<'a> Page<'a> {
                     .filter(|(_, present)| **present)
                     .map(|(column, _)| column)
             };
-            let cells: Vec<_> = columns().map(|(column, member)| cell(&entry, column, member)).collect();
+            let cells: Vec<_> = columns()
+                .map(|(column, member)| {
+                    Some(cell(entry.text(member).or_else(|| Some(in_id(member)?.as_str().into()))?, column))
+                })
+                .collect();
             for ((column, _), cell) in columns().zip(&cells) {
                 if column.ty().is_some_and(|ty| matches!(ty, Type::Time | Type::Timestamp | Type::TimestampUtc))
                     && cell.as_ref().is_some_and(|(text, _)| is_finer(text))
@@ -212,13 +231,12 @@ fn is_finer(time: &str) -> bool {
 }
 
 /// A column's text in an entity and, if it is binary, the bytes that the text stands for.
-fn cell<'a>(entry: &Entry<'a>, column: &Column, member: &str) -> Option<(Cow<'a, str>, Vec<u8>)> {
-    let text = entry.text(member)?;
+fn cell<'a>(text: Cow<'a, str>, column: &Column) -> (Cow<'a, str>, Vec<u8>) {
     // The standard says base64url, and many services send plain base64.
     let decode =
         || URL_SAFE_NO_PAD.decode(text.trim_end_matches('=').replace('+', "-").replace('/', "_")).unwrap_or_default();
     let bytes = if column.shape == Shape::Primitive(Type::Binary) { decode() } else { Vec::new() };
-    Some((text, bytes))
+    (text, bytes)
 }
 
 /// Text that is not of its type stays text, and the stager rejects its row.

@@ -96,7 +96,8 @@ impl Query {
 
     /// Text that changes when rows that were read before have to be read again.
     pub(crate) fn fingerprint(&self) -> String {
-        let columns: Vec<_> = self.columns.iter().map(Column::member).collect();
+        let columns: Vec<_> =
+            self.columns.iter().map(|column| (column.member(), column.ty().map(|ty| ty.to_string()))).collect();
         format!("{} {columns:?} {:?}", self.url, self.filter)
     }
 

@@ -43,8 +43,7 @@ struct Pass {
 #[derive(Debug, Default)]
 struct Links {
     delta: Option<Url>,
-    /// Whether the next link counts rows, so that a delete can shift a row past it.
-    is_offset: bool,
+    has_next: bool,
 }
 
 type Pages = BoxStream<'static, Result<(Decoded, Links)>>;
@@ -62,10 +61,15 @@ impl Reader {
     /// The pages from `url` on. `first` is its reply, if that has been got. Each is decoded while the next is fetched.
     fn pages(&self, url: Url, first: Option<Reply>, pass: Pass) -> Pages {
         let (reader, decoder, is_delta) = (self.clone(), self.clone(), pass.is_delta);
-        let next = move |(url, reply, line): (Option<Url>, Option<Reply>, u64)| {
+        let next = move |(url, reply, line, mut seen): (Option<Url>, Option<Reply>, u64, HashSet<Url>)| {
             let (reader, pass) = (reader.clone(), pass.clone());
             async move {
                 let Some(url) = url else { return Ok(None) };
+                if !seen.insert(url.clone()) {
+                    return Err(Error::storage(
+                        "the service gives the same page again; if it cannot filter by its key, set `paging` to \"links\"",
+                    ));
+                }
                 let reply = match reply {
                     Some(reply) => reply,
                     None => reader.get(&url, &pass).await?,
@@ -74,14 +78,14 @@ impl Reader {
                 let (page, turner) = (body.clone(), reader.clone());
                 let (next, links, rows) =
                     reader.workers.run(move || turner.turn(&Page::parse(&page)?, &url, &pass)).await?;
-                Ok::<_, Error>(Some(((body, line, links), (next, None, line + rows as u64))))
+                Ok::<_, Error>(Some(((body, line, links), (next, None, line + rows as u64, seen))))
             }
         };
         let decode = move |(body, line, links): (bytes::Bytes, u64, Links)| {
             let (workers, query) = (decoder.workers.clone(), decoder.query.clone());
             async move { workers.run(move || Ok((Page::parse(&body)?.decode(&query, is_delta, line)?, links))).await }
         };
-        stream::try_unfold((Some(url), first, 1), next).map_ok(decode).try_buffered(2).boxed()
+        stream::try_unfold((Some(url), first, 1, HashSet::new()), next).map_ok(decode).try_buffered(2).boxed()
     }
 
     fn hint(&self, error: Error, pass: &Pass, line: u64) -> Error {
@@ -105,23 +109,19 @@ impl Reader {
         };
         let (mut next, delta) =
             (page.next_link.as_ref().map(resolve).transpose()?, page.delta_link.as_ref().map(resolve).transpose()?);
-        let counts = |(name, value): (std::borrow::Cow<'_, str>, std::borrow::Cow<'_, str>)| {
-            name.ends_with("skip") || (name.ends_with("skiptoken") && value.parse::<u64>().is_ok())
-        };
-        let is_offset = next.as_ref().is_some_and(|next| next.query_pairs().any(counts));
         if next.is_some()
             && !pass.tracks
             && self.query.paging == Paging::Keys
             && let Some(last) = page.last_key(&self.query.key)?
         {
+            // Only numbers sort the same in every service.
+            if self.query.column(&self.query.key[0])?.ty() == Some(Type::Integer) && !page.rises(&self.query.key[0])? {
+                return Err(Error::storage("the service does not sort by its key; set `paging` to \"links\""));
+            }
             next = Some(self.query.url(&[pass.conditions.clone(), vec![self.query.after(&last)?]].concat(), true));
         }
-        if next.as_ref() == Some(url) {
-            return Err(Error::storage(
-                "the service gives the same page again; if it cannot filter by its key, set `paging` to \"links\"",
-            ));
-        }
-        Ok((next, Links { delta, is_offset }, page.len()))
+        let links = Links { delta, has_next: next.is_some() };
+        Ok((next, links, page.len()))
     }
 
     fn batches(&self, pass: Pass) -> BoxStream<'static, Result<Batch>> {
@@ -218,8 +218,8 @@ impl Reader {
             Pass { conditions: vec![condition], ..Pass::default() }
         };
         let mut passes: Vec<_> = leftovers.doubtful.chunks(IDS_IN_A_REQUEST).map(among).collect();
-        // A row that an offset skipped would never come as a change.
-        passes.extend((is_all && leftovers.had_offsets && self.query.paging == Paging::Keys).then(Pass::default));
+        // Any link may be an offset, and a row that one skipped would never come as a change.
+        passes.extend((is_all && leftovers.followed_links && self.query.paging == Paging::Keys).then(Pass::default));
         let mut end = Batch::new(self.query.fields());
         match &leftovers.delta {
             // The origin is left out, so that stored state can never send a request elsewhere.
@@ -239,7 +239,7 @@ struct Leftovers {
     /// Rows that came without annotations, or as both changed and deleted, where the order means nothing.
     doubtful: Vec<String>,
     delta: Option<Url>,
-    had_offsets: bool,
+    followed_links: bool,
 }
 
 impl Leftovers {
@@ -247,7 +247,7 @@ impl Leftovers {
         self.changed.extend(decoded.changed);
         self.doubtful.extend(decoded.deleted.into_iter().filter(|id| self.changed.contains(id)).chain(decoded.bare));
         self.delta = links.delta;
-        self.had_offsets |= links.is_offset;
+        self.followed_links |= links.has_next;
         decoded.batches
     }
 }

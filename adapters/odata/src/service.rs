@@ -4,7 +4,7 @@ use landfall_core::names::quoted;
 use landfall_core::{Error, Result};
 use landfall_http::header::{ACCEPT, HeaderName, HeaderValue};
 use landfall_http::{Client, Reply, Request, Url, shown};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 
 /// A space must be `%20`: not every service takes `+` for one.
@@ -63,15 +63,24 @@ impl Service {
     }
 }
 
+/// A service's message without the values of the URL's own options, which may be keys, and which some services repeat.
+fn masked(message: &str, url: &Url) -> String {
+    let options = url.query().unwrap_or_default().split('&').filter_map(|option| option.split_once('='));
+    let own = options.filter(|(name, value)| !name.starts_with('$') && !name.starts_with("%24") && !value.is_empty());
+    own.fold(message.into(), |message, (_, value)| {
+        message.replace(value, "***").replace(&*percent_decode_str(value).decode_utf8_lossy(), "***")
+    })
+}
+
 pub(crate) fn successful(reply: Reply, url: &Url) -> Result<Reply> {
     if reply.status.is_success() {
         return Ok(reply);
     }
     let body: serde_json::Value = serde_json::from_slice(&reply.body).unwrap_or_default();
     let reason = match (body["error"]["message"].as_str(), body["error"]["code"].as_str().unwrap_or_default()) {
-        (Some(message), "") => message.into(),
-        (Some(message), code) => format!("{message} ({code})"),
-        (None, _) => quoted(&String::from_utf8_lossy(&reply.body)),
+        (Some(message), "") => masked(message, url),
+        (Some(message), code) => format!("{} ({code})", masked(message, url)),
+        (None, _) => quoted(&masked(&String::from_utf8_lossy(&reply.body), url)),
     };
     let message = format!("{} answered {}: {reason}", shown(url), reply.status);
     Err(if reply.status.is_client_error() { Error::config(message) } else { Error::storage(message) })

@@ -90,6 +90,8 @@ pub struct Rules {
     /// Whether no late row can come, so that seeing a row again need not be stored. The edge of a cursor then costs
     /// reads, but no writes.
     pub in_order: bool,
+    /// Whether the staged rows exist at the source now, so that one beats a tombstone of its own version.
+    pub live: bool,
     /// Set when the staged rows are a snapshot.
     pub snapshots: Option<Snapshots>,
     /// In `append`, the number of the first new row.

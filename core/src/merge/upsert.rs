@@ -79,7 +79,7 @@ impl Judge<'_> {
         }
         let Some((stored, to_stored)) = stored.zip(to_stored) else {
             return match to_tombstone {
-                Some(Ordering::Equal) if !wins_ties => (Verdict::Stale, true),
+                Some(Ordering::Equal) if !wins_ties && !self.rules.live => (Verdict::Stale, true),
                 Some(Ordering::Less) => (Verdict::Stale, false),
                 _ => (if superseded { Verdict::Stale } else { Verdict::Insert }, false),
             };

@@ -33,6 +33,7 @@ impl Run {
             needed: shape.key.iter().chain(&shape.latest_by).map(|name| config.stager.headers_of(name)).collect(),
             marker: config.tuning.deleted_when.iter().flat_map(|name| config.stager.headers_of(name)).collect(),
             versioned: shape.latest_by.is_some(),
+            appends: shape.mode == Mode::Append,
             whole: shape.snapshot.is_some(),
             keys_scanned: self.checkpoint.keys_scanned.filter(|_| shape.mode != Mode::Append),
             workers: config.tuning.workers.clone(),

@@ -171,6 +171,9 @@ impl Run {
                     snapshots: compared.as_ref().and_then(|compared| compared.snapshots.clone()),
                     reread_from,
                     in_order: self.checkpoint.mark.column.is_some() && self.state.pipelines.len() == 1,
+                    live: self.checkpoint.keys_scanned.is_some()
+                        && self.config.tuning.deleted_when.is_none()
+                        && self.state.pipelines.len() == 1,
                     ..rules(&schema, step.content)
                 };
                 for reject in self.merge_step(group, &schema, step.rows, rules, compared.as_deref()).await? {

@@ -68,7 +68,8 @@ impl Attribute {
         {
             return None;
         }
-        let places = self.precision.unwrap_or(10).clamp(0, 10) as u8;
+        // Makers can choose up to 10 places, but the standard `exchangerate` has 12.
+        let places = self.precision.unwrap_or(12).clamp(0, 20) as u8;
         Some(match (self.type_name(), self.behaviour()) {
             ("StringType" | "MemoType" | "EntityNameType" | "MultiSelectPicklistType" | "ManagedPropertyType", _) => {
                 Type::Text

@@ -109,7 +109,10 @@ impl DataverseTable {
                 (entity, Query { filter: self.filter.clone(), ..query })
             }
         };
-        let can_track = entity.change_tracking_enabled == Some(true) && self.filter.is_none() && !request.versioned;
+        let can_track = entity.change_tracking_enabled == Some(true)
+            && self.filter.is_none()
+            && !request.versioned
+            && !request.appends;
         let strategy = match (
             &request.resume.column,
             ["modifiedon", "versionnumber"].into_iter().find(|name| query.column(name).is_ok()),

@@ -18,6 +18,7 @@ async fn each_kind_of_column_gives_its_value() {
     let columns = [
         ("text", Kind::Memo(99), "line\n\"two\"", "line\n\"two\""),
         ("big", Kind::BigInt, "9223372036854775807", "9223372036854775807"),
+        ("exchangerate", Kind::Decimal(12), "0.913242009132", "0.913242009132"),
         ("exact", Kind::Decimal(10), "99999999999.9999999999", "99999999999.9999999999"),
         ("money", Kind::Money(2), "922337203685477.0001", "922337203685477.0001"),
         ("flag", Kind::Boolean, "true", "true"),

@@ -239,6 +239,56 @@ async fn keys_are_scanned_only_when_asked_and_behind_the_brake() {
 }
 
 #[tokio::test]
+async fn a_change_may_name_its_entity_only_by_its_id() {
+    let service = Service::start(&["1"]).await;
+    let pipeline = by_id(service.set("Rows").track_changes(true)).build().unwrap();
+    pipeline.run().await.unwrap();
+    service.script(&[(200, r#"{"value":[{"@odata.id":"Rows('1')","x":"new"}]}"#)]);
+    pipeline.run().await.unwrap();
+    assert_eq!(table(&pipeline, "id,version,x").await, ["1,1,new"]);
+}
+
+#[tokio::test]
+async fn a_key_that_a_scan_removed_returns_when_the_source_shows_it_again() {
+    let service = Service::start(&["1", "2"]).await;
+    let source = service.set("Rows").scan_keys_every(Duration::ZERO);
+    let pipeline = by_id(source).latest_by("version").build().unwrap();
+    pipeline.run().await.unwrap();
+    service.state().rows.remove("2");
+    assert_eq!(pipeline.run().await.unwrap().removed, 1);
+    service.state().rows.insert("2".into(), 1);
+    pipeline.run().await.unwrap();
+    assert_eq!(table(&pipeline, "id").await, ["1", "2"]);
+}
+
+#[tokio::test]
+async fn settings_that_would_lose_or_double_rows_are_refused() {
+    let service = Service::start(&["1"]).await;
+    let failure = async |builder: PipelineBuilder| builder.build().unwrap().run().await.unwrap_err().to_string();
+    let scanning = service.set("Rows").paging(Paging::Links).scan_keys_every(Duration::ZERO);
+    assert_says(&failure(by_id(scanning)).await, "needs `paging` by keys");
+    let appending = Pipeline::builder("p").source(service.set("Rows").track_changes(true)).append();
+    assert_says(&failure(appending.sink(MemorySink::new())).await, "`append` cannot take");
+}
+
+#[tokio::test]
+async fn links_that_go_round_fail_the_run() {
+    let service = Service::start(&[]).await;
+    let [a, b] = ["a", "b"].map(|page| format!(r#"{{"value":[],"@odata.nextLink":"Rows?page={page}"}}"#));
+    service.script(&[(200, &a), (200, &b), (200, &a)]);
+    let error = by_id(service.set("Rows")).build().unwrap().run().await.unwrap_err();
+    assert_says(&error.to_string(), "the same page again");
+}
+
+#[tokio::test]
+async fn a_key_in_the_url_is_masked_where_the_service_repeats_it() {
+    let service = Service::start(&[]).await;
+    service.script(&[(404, r#"{"error":{"message":"No resource at /Rows?code=hunter%2B2, or hunter+2"}}"#)]);
+    let error = by_id(service.set("Rows?code=hunter%2B2")).build().unwrap().run().await.unwrap_err();
+    assert_says(&error.to_string(), "/Rows?code=***, or ***");
+}
+
+#[tokio::test]
 async fn select_keeps_the_delete_marker() {
     let service = Service::start(&[]).await;
     service.script(&[(200, r#"{"value":[{"id":"1","version":1,"x":"true"},{"id":"2","version":1,"x":"false"}]}"#)]);
