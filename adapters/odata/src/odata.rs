@@ -150,16 +150,7 @@ impl OData {
             is_dataverse: false,
         };
         if let Some(select) = &self.select {
-            query.select(
-                select,
-                &request
-                    .needed
-                    .iter()
-                    .flatten()
-                    .chain(&request.marker)
-                    .chain(&request.resume.column)
-                    .collect::<Vec<_>>(),
-            )?;
+            query.select_for(request, select, request.resume.column.as_ref())?;
         }
         Ok(query)
     }

@@ -1,7 +1,7 @@
 //! What to read from one entity set, and the URLs that ask for it.
 
 use landfall_core::names::{same, suggestion};
-use landfall_core::{Cursor, DAY, Error, Field, Result, Type, Value};
+use landfall_core::{Cursor, DAY, Error, Field, Request, Result, Type, Value};
 use landfall_http::Url;
 
 use crate::Paging;
@@ -85,6 +85,11 @@ impl Query {
         self.columns.retain(|column| properties.contains(&column.property) || self.key.contains(&column.property));
         self.selects = true;
         Ok(())
+    }
+
+    /// Keeps the named columns, and those that a run cannot do without.
+    pub(crate) fn select_for(&mut self, request: &Request, named: &[String], cursor: Option<&String>) -> Result<()> {
+        self.select(named, &request.needed.iter().flatten().chain(&request.marker).chain(cursor).collect::<Vec<_>>())
     }
 
     pub(crate) fn fields(&self) -> Vec<Field> {

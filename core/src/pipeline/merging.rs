@@ -171,7 +171,7 @@ impl Run {
                     snapshots: compared.as_ref().and_then(|compared| compared.snapshots.clone()),
                     reread_from,
                     in_order: self.checkpoint.mark.column.is_some() && self.state.pipelines.len() == 1,
-                    live: self.checkpoint.keys_scanned.is_some()
+                    live: self.checkpoint.queried
                         && self.config.tuning.deleted_when.is_none()
                         && self.state.pipelines.len() == 1,
                     ..rules(&schema, step.content)

@@ -125,10 +125,7 @@ impl DataverseTable {
         };
         if let Some(select) = &self.select {
             let cursor = if let Strategy::Cursor(column) = &strategy { Some(column) } else { None };
-            query.select(
-                select,
-                &request.needed.iter().flatten().chain(&request.marker).chain(cursor).collect::<Vec<_>>(),
-            )?;
+            query.select_for(request, select, cursor)?;
         }
         Ok((strategy, query))
     }
