@@ -1,7 +1,7 @@
 //! Runs the pipeline in a spec.
 //!
 //! ```text
-//! cargo run --example run -- pipeline.toml [--json] [--preview] [--rebuild] [--explain KEY] [--rejects FILE]
+//! cargo run --example run -- pipeline.toml [--json] [--preview] [--rebuild] [--resync] [--explain KEY] [--rejects FILE]
 //! ```
 //!
 //! The exit status is 0 for a clean run, 2 if anything was rejected or refused, and 1 if the run failed.
@@ -29,6 +29,9 @@ struct Arguments {
     /// Replace the table by what the source holds now. Asks first if anything would be lost.
     #[arg(long)]
     rebuild: bool,
+    /// Read every row of the source again, as after it was restored from a backup.
+    #[arg(long, conflicts_with_all = ["preview", "rebuild", "explain"])]
+    resync: bool,
     /// Say where a key's row came from. Give a composite key as "PO4,56", or repeat the option for each part.
     #[arg(long, value_name = "KEY", conflicts_with_all = ["preview", "rebuild", "rejects"], allow_hyphen_values = true)]
     explain: Vec<String>,
@@ -78,6 +81,7 @@ async fn run(arguments: &Arguments) -> Result<ExitCode, Box<dyn Error>> {
 
 async fn load(pipeline: &Pipeline, arguments: &Arguments, bar: &ProgressBar) -> Result<Report, Box<dyn Error>> {
     Ok(match (arguments.rebuild, arguments.preview) {
+        _ if arguments.resync => pipeline.resync().await?,
         (false, false) => pipeline.run().await?,
         (false, true) => pipeline.preview().await?.report,
         (true, true) => pipeline.preview_rebuild().await?.report,

@@ -6,11 +6,10 @@
 
 use std::env::var;
 use std::error::Error;
-use std::sync::Arc;
 use std::time::Duration;
 
 use landfall::{
-    ColumnRule, Credential, Database, Dataverse, Folder, KeyCase, Pipeline, Runner, Schedule, Secret, SharePoint,
+    ColumnRule, Credential, Database, Dataverse, KeyCase, Pipeline, Runner, Schedule, Secret, SharePoint,
     SharePointFolder, Snapshot, Staging, Trigger,
 };
 use landfall_simulators::dataverse::{self, Kind, Table, guid};
@@ -36,7 +35,7 @@ async fn start(runner: &Runner, settings: Settings) -> Outcome<(Pipeline, Trigge
 
     // The staging table mirrors the subfolder: the newest row for each account, over all the files now in it.
     let stage = Pipeline::builder("stage accounts")
-        .source(Folder::new(Arc::new(folder.clone()), "accounts"))
+        .source(folder.files("accounts"))
         .upsert(["Account Number"])
         .key_case(KeyCase::Ignore)
         .latest_by("Modified On")

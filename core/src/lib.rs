@@ -53,7 +53,9 @@ pub use merge::{
 pub use pipeline::{Chained, Explanation, Load, Losses, OnDrift, Pipeline, PipelineBuilder, Place, Preview, Progress};
 pub use report::{Drift, DriftKind, FileNote, Outcomes, Reject, Report};
 pub use sink::{Abilities, Access, Change, ColumnDef, Part, RefusedRow, Sink, Table, Transaction};
-pub use source::{Extract, ExtractKind, Horizon, Listing, Origin, Request, Resume, Scope, Source, settings_text};
+pub use source::{
+    Extract, ExtractKind, Horizon, Listing, Origin, Request, Resume, Revision, Scope, Source, settings_text,
+};
 pub use stage::{ColumnRule, Fault, Plan, Staged, Stager, Staging, Survey, Target};
 pub use store::format::{FORMAT, KeyCase, Snapshot, check_format};
 pub use store::journal::Journal;

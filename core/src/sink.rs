@@ -48,7 +48,8 @@ pub struct Abilities {
     pub most_columns: usize,
     /// Whether dates and timestamps can be [infinite](crate::Value::is_infinite). If not, such rows are rejected.
     pub holds_infinity: bool,
-    /// Whether it creates its table and adds columns. If not, an extract with a column that the table lacks is refused.
+    /// Whether it creates its table and adds columns. If not, an extract with a column that the table lacks is refused,
+    /// and one that is [generated](ColumnDef::generated) is left out.
     pub defines: bool,
     /// Whether rows and bookkeeping commit together. If not, the sink keeps this contract instead:
     /// - Applying changes to [`Part::Rows`] first makes the bookkeeping so far durable, and then makes the changes
@@ -154,7 +155,7 @@ pub trait Transaction: Send {
         Ok(false)
     }
 
-    /// Rows with their text as the store would give it back, for columns that respell it, such as `jsonb`.
+    /// Rows with their text as the store would give it back, for columns that take several spellings, such as `jsonb`.
     async fn respell(&mut self, _table: &Table, rows: DataFrame) -> Result<DataFrame> {
         Ok(rows)
     }
@@ -270,6 +271,10 @@ pub struct ColumnDef {
     pub generated: bool,
     /// The store's own name for a type that Landfall cannot read or write. Such a column is left alone.
     pub unsupported: Option<String>,
+    /// Other headers that stand for it in a file, such as its display name. `*text` is any header that has `text`.
+    pub aliases: Vec<String>,
+    /// The words that the store shows for its numbers or, as 0 and 1, for false and true.
+    pub labels: Vec<(i64, String)>,
 }
 
 impl ColumnDef {
@@ -285,6 +290,8 @@ impl ColumnDef {
             ignores_case: false,
             generated: false,
             unsupported: None,
+            aliases: Vec::new(),
+            labels: Vec::new(),
         }
     }
 }

@@ -41,6 +41,12 @@ pub trait Source: Debug + Send + Sync {
         Ok(Scope::default())
     }
 
+    /// Says whether anything has changed since an earlier revision's token, if that is cheaper to learn than a listing.
+    /// A run asks before it lists, and lists nothing if the last one was clean and nothing has changed.
+    async fn revision(&self, _since: Option<&str>) -> Result<Option<Revision>> {
+        Ok(None)
+    }
+
     /// Lists the extracts there are now.
     async fn read(&self, request: &Request) -> Result<Listing>;
 }
@@ -61,6 +67,10 @@ impl<S: Source + ?Sized> Source for std::sync::Arc<S> {
 
     async fn scope(&self, request: &Request) -> Result<Scope> {
         (**self).scope(request).await
+    }
+
+    async fn revision(&self, since: Option<&str>) -> Result<Option<Revision>> {
+        (**self).revision(since).await
     }
 
     async fn read(&self, request: &Request) -> Result<Listing> {
@@ -94,6 +104,15 @@ pub struct Scope {
     /// Text that changes when it can give more of its old rows than before, as with a new column. The next read then
     /// starts from the beginning, except in `append`. Only a digest of it is stored.
     pub fingerprint: Option<String>,
+}
+
+/// A point in a source's changes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Revision {
+    /// What names it. It is stored, so it holds no secret.
+    pub token: String,
+    /// Whether anything may have changed since the token that was given. With none, it has.
+    pub has_changed: bool,
 }
 
 /// What a pipeline asks of its source.

@@ -69,18 +69,20 @@ pub struct Request {
     pub headers: HeaderMap,
     /// The body.
     pub body: Bytes,
+    /// The most bytes that its reply may have, if that is less than the policy's. A longer one comes as a 413.
+    pub reply_size: usize,
 }
 
 impl Request {
     /// A GET.
     pub fn get(url: Url) -> Self {
-        Self { method: Method::GET, url, headers: HeaderMap::new(), body: Bytes::new() }
+        Self { method: Method::GET, url, headers: HeaderMap::new(), body: Bytes::new(), reply_size: usize::MAX }
     }
 
     /// A request with a JSON body.
     pub fn json(method: Method, url: Url, body: impl Into<Bytes>) -> Self {
         let headers = [(header::CONTENT_TYPE, header::HeaderValue::from_static("application/json"))];
-        Self { method, url, headers: HeaderMap::from_iter(headers), body: body.into() }
+        Self { method, headers: HeaderMap::from_iter(headers), body: body.into(), ..Self::get(url) }
     }
 
     /// Sets a header, whose name is in lower case.
@@ -334,10 +336,11 @@ impl Client {
             .headers(headers)
             .body(request.body.clone());
         let (mut response, mut body) = (sending.send().await.map_err(lost)?, Vec::new());
+        let most = self.0.policy.reply_size.min(request.reply_size);
         while let Some(chunk) = response.chunk().await.map_err(lost)? {
             body.extend_from_slice(&chunk);
-            if body.len() > self.0.policy.reply_size {
-                let body = format!("the reply has more than {} bytes", self.0.policy.reply_size).into();
+            if body.len() > most {
+                let body = format!("the reply has more than {most} bytes").into();
                 return Ok(Reply { status: StatusCode::PAYLOAD_TOO_LARGE, headers: HeaderMap::new(), body });
             }
         }

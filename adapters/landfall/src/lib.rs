@@ -38,9 +38,11 @@ mod spec;
 pub mod adapter {
     pub use landfall_core::{
         Abilities, Access, Batch, ColumnBuilder, CompletedRead, DAY, Extract, ExtractKind, Fault, Field, Horizon,
-        Journal, Listing, Mark, Origin, Plan, RefusedRow, Request, Resume, SECOND, Scope, Staged, Survey, Table,
-        Target, Transaction, Values, async_trait, convert_column, futures, names, settings_text,
+        Journal, Listing, Mark, Origin, Plan, RefusedRow, Request, Resume, Revision, SECOND, Scope, Staged, Survey,
+        Table, Target, Transaction, Values, async_trait, convert_column, futures, names, settings_text,
     };
+    #[cfg(feature = "folder")]
+    pub use landfall_object_store::Revisions;
 }
 
 /// The merge rules as plain functions over frames, which need no pipeline and no runtime.

@@ -13,7 +13,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 use futures::stream::{self, BoxStream, StreamExt};
-use landfall_core::{Batch, Error, Extract, ExtractKind, FileNote, Listing, Origin, Request, Result, Source};
+use landfall_core::{Batch, Error, Extract, ExtractKind, FileNote, Listing, Origin, Request, Result, Revision, Source};
 use landfall_xlsx::{Format, ReadOptions};
 use object_store::ObjectStore;
 use object_store::path::Path;
@@ -41,6 +41,14 @@ pub struct Folder {
     exclude: Vec<String>,
     settle: Duration,
     zips: Directories,
+    revisions: Option<Arc<dyn Revisions>>,
+}
+
+/// Tells whether a store has changed, at less cost than a listing. See [`Source::revision`].
+#[async_trait]
+pub trait Revisions: std::fmt::Debug + Send + Sync {
+    /// The store's revision now, or `None` if it cannot be had.
+    async fn revision(&self, since: Option<&str>) -> Result<Option<Revision>>;
 }
 
 #[derive(Clone)]
@@ -71,8 +79,17 @@ impl Folder {
     }
 
     fn at(place: Place) -> Self {
-        let (include, exclude, options, zips) = Default::default();
-        Self { place, options, as_of: None, subfolders: true, include, exclude, settle: Duration::from_secs(2), zips }
+        Self {
+            place,
+            options: ReadOptions::default(),
+            as_of: None,
+            subfolders: true,
+            include: Vec::new(),
+            exclude: Vec::new(),
+            settle: Duration::from_secs(2),
+            zips: Directories::default(),
+            revisions: None,
+        }
     }
 
     /// How to find the table in each file.
@@ -122,6 +139,12 @@ impl Folder {
     /// How long a local text file must have stood still to count as whole. A run waits for that. The default is 2 s.
     pub fn settle(mut self, time: Duration) -> Self {
         self.settle = time;
+        self
+    }
+
+    /// Asks this before each listing, and lists nothing while the store is unchanged.
+    pub fn revisions(mut self, revisions: impl Revisions + 'static) -> Self {
+        self.revisions = Some(Arc::new(revisions));
         self
     }
 
@@ -176,6 +199,15 @@ impl Source for Folder {
 
     fn has_true_times(&self) -> bool {
         self.as_of.as_deref() == Some(MODIFIED)
+    }
+
+    async fn revision(&self, since: Option<&str>) -> Result<Option<Revision>> {
+        let Some(revisions) = &self.revisions else { return Ok(None) };
+        // Another choice of files needs a listing, though the store is the same.
+        let choice = format!("{:?} {:?} {:?} {}", self.place, self.include, self.exclude, self.subfolders);
+        let choice = format!("{:016x}", xxhash_rust::xxh3::xxh3_64(choice.as_bytes()));
+        let revision = revisions.revision(since.and_then(|token| token.strip_prefix(&choice))).await?;
+        Ok(revision.map(|revision| Revision { token: choice + &revision.token, ..revision }))
     }
 
     async fn read(&self, request: &Request) -> Result<Listing> {

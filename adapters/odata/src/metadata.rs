@@ -26,6 +26,8 @@ pub(crate) struct EntityType {
     pub key: Vec<String>,
     /// Its structural properties.
     pub properties: Vec<Property>,
+    /// The type that each navigation property leads to.
+    navigations: BTreeMap<String, String>,
     base: Option<String>,
 }
 
@@ -99,6 +101,10 @@ impl Parser {
             ("TypeDefinition", _) => _ = self.metadata.scalars.insert(qualified()?, Some(attribute("UnderlyingType")?)),
             ("EntitySet", _) => _ = self.metadata.entity_sets.insert(attribute("Name")?, attribute("EntityType")?),
             ("PropertyRef", Some(entity)) => entity.key.push(attribute("Name")?),
+            ("NavigationProperty", Some(entity)) => {
+                let ty = attribute("Type").unwrap_or_default();
+                entity.navigations.insert(attribute("Name")?, ty.trim_start_matches("Collection(").replace(')', ""));
+            }
             ("Property", Some(entity)) => entity.properties.push(Property {
                 name: attribute("Name")?,
                 type_name: attribute("Type")?,
@@ -123,6 +129,7 @@ impl Parser {
             entity
                 .base
                 .iter_mut()
+                .chain(entity.navigations.values_mut())
                 .chain(entity.properties.iter_mut().map(|property| &mut property.type_name))
                 .for_each(resolve);
         }
@@ -159,6 +166,14 @@ impl Metadata {
                 _ => {}
             }
         }
+    }
+
+    /// The name of the type at the end of a path of a set and navigation properties, or else of the set of that name.
+    pub(crate) fn type_at(&self, path: &[String]) -> Option<&String> {
+        let (first, rest) = path.split_first()?;
+        let follow = |from: &String, name: &String| self.entity_types.get(from)?.navigations.get(name);
+        let followed = self.entity_sets.get(first).and_then(|start| rest.iter().try_fold(start, follow));
+        followed.or_else(|| self.entity_sets.get(path.last()?))
     }
 
     /// The names of the members of an entity type's enumerations, in the order of their values.

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use landfall_core::names::suggestion;
 use landfall_core::{Error, Listing, Request, Result, Scope, Sink, Source, Workers};
 use landfall_http::{Client, Credential, Policy, Url, parse_url};
+use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 
 use crate::ODataSink;
@@ -128,21 +129,23 @@ impl OData {
 
     /// A query for every row and property.
     pub(crate) async fn describe(&self, workers: &Workers) -> Result<Query> {
-        let set = self.url.path_segments().and_then(|mut segments| segments.next_back()).unwrap_or_default();
-        let set = percent_encoding::percent_decode_str(set).decode_utf8_lossy().into_owned();
-        let mut url = self
-            .url
-            .join("$metadata")
-            .map_err(|cause| Error::config("the URL is not an entity set's").caused_by(cause))?;
-        url.set_query(self.url.query());
+        // In `…/companies(7)/customers`, the root ends before the first segment with a key.
+        let segments: Vec<_> = self.url.path().split('/').collect();
+        let start = segments.iter().position(|segment| has_key(segment)).unwrap_or(segments.len() - 1);
+        let name = |segment: &&str| {
+            percent_decode_str(segment.split('(').next().unwrap_or_default()).decode_utf8_lossy().into_owned()
+        };
+        let path: Vec<_> = segments[start..].iter().map(name).collect();
+        let set = path[path.len() - 1].clone();
+        let mut root = self.url.clone();
+        root.set_path(&format!("{}/", segments[..start].join("/")));
+        let mut url = root.clone();
+        url.set_path(&format!("{}$metadata", root.path()));
+        root.set_query(None);
         let document = successful(self.service.try_get(&url, "application/xml", &[]).await?, &url)?.body;
         let metadata = workers.run(move || Metadata::parse(&document)).await?;
-        let Some(entity) = metadata
-            .entity_sets
-            .get(&set)
-            .and_then(|name| metadata.entity_types.get(name))
-            .filter(|entity| !entity.key.is_empty())
-        else {
+        let found = metadata.type_at(&path).and_then(|name| Some((name, metadata.entity_types.get(name)?)));
+        let Some((type_name, entity)) = found.filter(|(_, entity)| !entity.key.is_empty()) else {
             return Err(Error::config(format!(
                 "the service has no entity set {set:?}{}",
                 suggestion(&set, metadata.entity_sets.keys().map(String::as_str))
@@ -154,7 +157,8 @@ impl OData {
             annotation: None,
             shape: metadata.shape(property),
         };
-        let is_finops = metadata.entity_sets[&set].starts_with(crate::finops::NAMESPACE);
+        let is_finops = type_name.starts_with(crate::finops::NAMESPACE);
+        let is_business_central = ["Microsoft.NAV.", "NAV."].iter().any(|namespace| type_name.starts_with(namespace));
         Ok(Query {
             finops: is_finops.then(|| metadata.enums(entity)),
             name: set,
@@ -163,7 +167,10 @@ impl OData {
             key: entity.key.clone(),
             filter: None,
             selects: false,
-            paging: self.paging,
+            root,
+            // Its links resume after the last key, and it could not filter by a key of several parts.
+            paging: if is_business_central { Paging::Links } else { self.paging },
+            takes_or: !is_business_central,
             is_dataverse: false,
             hidden: Vec::new(),
         })
@@ -177,6 +184,11 @@ impl OData {
         }
         Ok(query)
     }
+}
+
+/// Whether a segment is like `companies(7)`. One like `(S(abc))` is a session of ASP.NET, and part of the root.
+fn has_key(segment: &str) -> bool {
+    segment.ends_with(')') && !segment.starts_with('(')
 }
 
 #[async_trait]
@@ -209,7 +221,7 @@ impl Source for OData {
             false if self.scan_every.is_some() && self.paging == Paging::Links => Err(Error::config(
                 "a scan of keys needs `paging` by keys, because next links can skip a row, which would then be deleted",
             )),
-            true => reader.changes(request).await,
+            true => reader.changes(request, None).await,
             false => reader.since_cursor(request, self.scan_every.filter(|_| !request.whole)).await,
         }
     }

@@ -55,6 +55,8 @@ pub(crate) struct Query {
     /// The name in reports and lineage.
     pub name: String,
     pub url: Url,
+    /// The service's root, which ends in a slash.
+    pub root: Url,
     pub columns: Vec<Column>,
     /// The names of the key's properties.
     pub key: Vec<String>,
@@ -66,14 +68,16 @@ pub(crate) struct Query {
     pub is_dataverse: bool,
     /// The properties that the caller may not read. A null in one is no value, but a row can be shared with its own.
     pub hidden: Vec<String>,
+    /// Whether one filter can have `or` between different properties. Business Central's cannot.
+    pub takes_or: bool,
     /// Set where the ways of Finance & Operations apply.
     pub finops: Option<Enums>,
 }
 
 impl Query {
-    /// The entity set's name, as it is in a URL.
+    /// The entity set's path from the root, such as `companies(7)/customers`.
     pub(crate) fn set(&self) -> &str {
-        self.url.path().rsplit('/').next().unwrap_or_default()
+        self.url.path().strip_prefix(self.root.path()).unwrap_or_default()
     }
 
     pub(crate) fn column(&self, name: &str) -> Result<&Column> {
@@ -97,6 +101,17 @@ impl Query {
         Ok(())
     }
 
+    /// Leaves out the properties of these columns.
+    pub(crate) fn without(&mut self, names: &[String]) -> Result<()> {
+        let properties =
+            names.iter().map(|name| Ok(self.column(name)?.property.clone())).collect::<Result<Vec<_>>>()?;
+        if let Some(key) = self.key.iter().find(|part| properties.contains(part)) {
+            return Err(Error::config(format!("{key:?} is the key of {}, and cannot be left out", self.name)));
+        }
+        self.columns.retain(|column| !properties.contains(&column.property));
+        Ok(())
+    }
+
     /// Keeps the named columns, and those that a run cannot do without.
     pub(crate) fn select_for(&mut self, request: &Request, named: &[String], cursor: Option<&String>) -> Result<()> {
         self.select(named, &request.needed.iter().flatten().chain(&request.marker).chain(cursor).collect::<Vec<_>>())
@@ -117,13 +132,13 @@ impl Query {
         format!("{} {columns:?} {:?}{hidden}", self.url, self.filter)
     }
 
-    pub(crate) fn headers(&self, tracks: bool) -> Vec<(&'static str, String)> {
+    pub(crate) fn headers(&self, tracks: bool, page_rows: usize) -> Vec<(&'static str, String)> {
         let mut annotations: Vec<_> = self.columns.iter().filter_map(|column| column.annotation).collect();
         annotations.sort_unstable();
         annotations.dedup();
         let preferences = [
             tracks.then(|| "odata.track-changes".to_string()),
-            Some("odata.maxpagesize=5000".into()),
+            Some(format!("odata.maxpagesize={page_rows}")),
             (!annotations.is_empty()).then(|| format!("odata.include-annotations=\"{}\"", annotations.join(","))),
         ];
         vec![("prefer", preferences.into_iter().flatten().collect::<Vec<_>>().join(","))]

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
@@ -9,7 +11,7 @@ use landfall_core::chrono::{DateTime, TimeDelta, Utc};
 use landfall_core::{
     Batch, Cursor, Error, ErrorKind, Extract, ExtractKind, Horizon, Listing, Origin, Request, Result, Type, Workers,
 };
-use landfall_http::{Reply, Url};
+use landfall_http::{Reply, StatusCode, Url};
 use serde_json::json;
 
 use crate::Paging;
@@ -19,6 +21,9 @@ use crate::service::{Service, successful};
 
 /// Asks for exact numbers, which a service may otherwise send as rounded floats.
 const EXACT_JSON: &str = "application/json;IEEE754Compatible=true";
+
+const PAGE_ROWS: usize = 5000;
+const PAGE_BYTES: usize = 64 << 20;
 
 /// How many ids fit in the URL of a second read.
 const IDS_IN_A_REQUEST: usize = 200;
@@ -37,6 +42,8 @@ struct Pass {
     conditions: Vec<String>,
     tracks: bool,
     is_delta: bool,
+    /// How often the page size has been halved because rows are large, as notes with attachments are.
+    halvings: Arc<AtomicU32>,
 }
 
 /// What a page says of the rest of its pass.
@@ -50,8 +57,19 @@ type Pages = BoxStream<'static, Result<(Decoded, Links)>>;
 
 impl Reader {
     async fn get(&self, url: &Url, pass: &Pass) -> Result<Reply> {
-        let accept = if self.query.is_dataverse { "application/json" } else { EXACT_JSON };
-        self.service.try_get(url, accept, &self.query.headers(pass.tracks)).await
+        if !self.query.is_dataverse {
+            return self.service.try_get(url, EXACT_JSON, &self.query.headers(pass.tracks, PAGE_ROWS)).await;
+        }
+        loop {
+            let rows = PAGE_ROWS >> pass.halvings.load(Relaxed);
+            let most = if rows > 1 { PAGE_BYTES } else { usize::MAX };
+            let headers = self.query.headers(pass.tracks, rows);
+            let reply = self.service.try_get_within(url, "application/json", &headers, most).await?;
+            if reply.status != StatusCode::PAYLOAD_TOO_LARGE || rows == 1 {
+                return Ok(reply);
+            }
+            pass.halvings.fetch_add(4, Relaxed);
+        }
     }
 
     fn first_url(&self, pass: &Pass) -> Url {
@@ -164,42 +182,42 @@ impl Reader {
             ExtractKind::Query(Horizon { clock, oldest_open: None }),
             flatten(self.pages(url, Some(first), pass)),
         );
-        let is_due =
-            |every| request.keys_scanned.is_some_and(|last| (as_of - last).to_std().is_ok_and(|since| since >= every));
-        // It comes first, so that it is compared only with rows that existed before it began.
-        let keys = scan_every.filter(|every| is_due(*every)).map(|_| {
-            let mut query = Query::clone(&self.query);
-            query.select(&[], &request.needed.iter().flatten().collect::<Vec<_>>())?;
-            let keys = Self { query: Arc::new(query), ..self.clone() };
-            Ok::<_, Error>(self.extract(
-                as_of - TimeDelta::microseconds(1),
-                ExtractKind::Keys,
-                keys.batches(Pass::default()),
-            ))
-        });
-        Ok(listing(keys.transpose()?.into_iter().chain([rows])))
+        Ok(listing(self.key_scan(request, scan_every, as_of)?.into_iter().chain([rows])))
+    }
+
+    /// A scan of all keys, if one is due. It is dated just before `now`, so that rows read from then on outlive it.
+    fn key_scan(&self, request: &Request, every: Option<Duration>, now: DateTime<Utc>) -> Result<Option<Extract>> {
+        let since = request.keys_scanned.and_then(|last| (now - last).to_std().ok());
+        if since.zip(every).is_none_or(|(since, every)| since < every) {
+            return Ok(None);
+        }
+        let mut query = Query::clone(&self.query);
+        query.select(&[], &request.needed.iter().flatten().collect::<Vec<_>>())?;
+        let keys = Self { query: Arc::new(query), ..self.clone() }.batches(Pass::default());
+        Ok(Some(self.extract(now - TimeDelta::microseconds(1), ExtractKind::Keys, keys)))
     }
 
     /// The changes since the request's delta link, or all the rows if there is none or it has expired.
-    pub(crate) async fn changes(&self, request: &Request) -> Result<Listing> {
+    ///
+    /// A service that is restored from a backup may still take the link, so keys are scanned too.
+    pub(crate) async fn changes(&self, request: &Request, scan_every: Option<Duration>) -> Result<Listing> {
         let (as_of, delta) = (Utc::now(), Pass { tracks: true, is_delta: true, ..Pass::default() });
         if let Some(link) = request.resume.token.as_ref().and_then(|token| self.query.url.join(token).ok()) {
             let first = self.get(&link, &delta).await?;
             // The standard says 410. Dataverse says 400, and also when a column of the link has gone.
             if !matches!(first.status.as_u16(), 400 | 404 | 410) {
-                return Ok(listing([self.extract(
-                    as_of,
-                    ExtractKind::Changes,
-                    self.tracked(self.pages(link, Some(first), delta), false),
-                )]));
+                let changes = self.tracked(self.pages(link, Some(first), delta), false);
+                let changes = self.extract(as_of, ExtractKind::Changes, changes);
+                // The scan is merged last, so that the feed's own deletes do not count against the brake.
+                let mut keys = self.key_scan(request, scan_every, as_of)?;
+                keys.iter_mut().for_each(|keys| keys.origin.as_of = as_of + TimeDelta::microseconds(1));
+                let (changes, keys) = keys_after(changes, keys);
+                return Ok(listing([changes].into_iter().chain(keys)));
             }
         }
         let all = Pass { tracks: true, ..Pass::default() };
-        Ok(listing([self.extract(
-            as_of,
-            ExtractKind::Everything,
-            self.tracked(self.pages(self.first_url(&all), None, all), true),
-        )]))
+        let rows = self.tracked(self.pages(self.first_url(&all), None, all), true);
+        Ok(listing([self.extract(as_of, ExtractKind::Everything, rows)]))
     }
 
     /// A tracked pass's rows, then those that need a second read, then its delta link. Later entries win.
@@ -261,6 +279,17 @@ impl Leftovers {
         self.followed_links |= links.has_next;
         decoded.batches
     }
+}
+
+/// Holds a scan back until the changes have been read. It then has every row that they gave and that still exists.
+fn keys_after(changes: Extract, keys: Option<Extract>) -> (Extract, Option<Extract>) {
+    let (done, wait) = futures::channel::oneshot::channel::<()>();
+    let end = stream::once(async move { drop(done) }).filter_map(|()| async { None });
+    let start = stream::once(wait).filter_map(|_| async { None });
+    (
+        Extract { batches: changes.batches.chain(end).boxed(), ..changes },
+        keys.map(|keys| Extract { batches: start.chain(keys.batches).boxed(), ..keys }),
+    )
 }
 
 fn flatten(pages: Pages) -> BoxStream<'static, Result<Batch>> {

@@ -35,7 +35,19 @@ fn json_post(url: Url, body: String) -> Result<Request> {
 impl Service {
     /// Gets a URL, whatever the status.
     pub(crate) async fn try_get(&self, url: &Url, accept: &str, headers: &[(&'static str, String)]) -> Result<Reply> {
-        self.client.send(self.prepared(Request::get(url.clone()).with("accept", accept)?, headers)?).await
+        self.try_get_within(url, accept, headers, usize::MAX).await
+    }
+
+    /// The same, but a reply of more than `reply_size` bytes comes as a 413.
+    pub(crate) async fn try_get_within(
+        &self,
+        url: &Url,
+        accept: &str,
+        headers: &[(&'static str, String)],
+        reply_size: usize,
+    ) -> Result<Reply> {
+        let request = Request { reply_size, ..Request::get(url.clone()) };
+        self.client.send(self.prepared(request.with("accept", accept)?, headers)?).await
     }
 
     /// Posts a body that does no harm if it arrives twice, whatever the status.
@@ -44,8 +56,8 @@ impl Service {
     }
 
     /// The same for rows of which one can make a plug-in fail, so that a 500 is an answer.
-    pub(crate) async fn offer(&self, url: Url, body: String) -> Result<Reply> {
-        self.client.offer(self.prepared(json_post(url, body)?, &[])?).await
+    pub(crate) async fn offer(&self, url: Url, body: String, headers: &[(&'static str, String)]) -> Result<Reply> {
+        self.client.offer(self.prepared(json_post(url, body)?, headers)?).await
     }
 
     fn prepared(&self, request: Request, headers: &[(&'static str, String)]) -> Result<Request> {
@@ -97,6 +109,11 @@ pub(crate) fn reason(reply: &Reply, url: &Url) -> String {
         (Some(message), code) => format!("{} ({code})", masked(message, url)),
         (None, _) => quoted(&masked(&String::from_utf8_lossy(&reply.body), url)),
     }
+}
+
+/// The service's code for an error.
+pub(crate) fn code(reply: &Reply) -> Option<String> {
+    Some(serde_json::from_slice::<serde_json::Value>(&reply.body).ok()?["error"]["code"].as_str()?.into())
 }
 
 pub(crate) fn successful(reply: Reply, url: &Url) -> Result<Reply> {

@@ -8,6 +8,7 @@
 //! # Ok::<(), landfall_core::Error>(())
 //! ```
 
+mod delta;
 mod graph;
 mod locate;
 mod notifications;

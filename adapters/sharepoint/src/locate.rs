@@ -13,7 +13,7 @@ use serde::Deserialize;
 use crate::graph::{Graph, below, escaped};
 
 /// Where a folder is said to be.
-#[derive(Clone)]
+#[derive(Clone, Hash)]
 pub(crate) enum Address {
     /// A URL does not show where its site ends, unless `site` gives the number of its segments.
     Path { host: String, path: Vec<String>, site: Option<usize> },

@@ -31,7 +31,7 @@ const SELECT: &str = "$select=id,name,size,eTag,cTag,lastModifiedDateTime,file,f
 #[derive(Clone)]
 pub struct SharePointFolder {
     pub(crate) graph: Graph,
-    address: Arc<Address>,
+    pub(crate) address: Arc<Address>,
     located: Arc<OnceCell<Located>>,
 }
 

@@ -32,9 +32,13 @@ impl Config {
 impl Run {
     fn request(&self) -> Request {
         let (config, shape) = (&self.config, &self.config.shape);
+        let headers = |name: &String| {
+            let aliases = self.schema.find(&fold(name)).into_iter().flat_map(|column| column.def.aliases.clone());
+            config.stager.headers_of(name).into_iter().chain(aliases).collect()
+        };
         Request {
             resume: self.watermark.resume(&self.checkpoint.mark),
-            needed: shape.key.iter().chain(&shape.latest_by).map(|name| config.stager.headers_of(name)).collect(),
+            needed: shape.key.iter().chain(&shape.latest_by).map(headers).collect(),
             marker: config.tuning.deleted_when.iter().flat_map(|name| config.stager.headers_of(name)).collect(),
             versioned: shape.latest_by.is_some(),
             appends: shape.mode == Mode::Append,
@@ -80,9 +84,22 @@ impl Run {
         Ok(())
     }
 
+    /// Whether the source is as the last clean run found it, so that it need not be listed.
+    async fn is_unchanged(&mut self) -> Result<bool> {
+        let settings = &self.ledger.settings;
+        let before = self.checkpoint.revision.take();
+        let since = before.as_deref().and_then(|revision| revision.strip_prefix(settings));
+        let revision = self.config.source.revision(since).await?;
+        self.checkpoint.revision = revision.as_ref().map(|revision| format!("{settings}{}", revision.token));
+        Ok(revision.is_some_and(|revision| !revision.has_changed))
+    }
+
     /// Reads the extracts that are to be loaded, oldest first.
     pub(super) async fn read(&mut self, rebuild: Option<Losses>) -> Result<(Vec<Read>, Option<Folder>)> {
         self.choose_watermark().await?;
+        if self.is_unchanged().await? {
+            return Ok((Vec::new(), None));
+        }
         let mut listing = self.list().await?;
         if let Some(former) = self.ledger.inherit(&listing.extracts) {
             self.checkpoint.conventions = self.store.state::<Checkpoint>(&checkpoint_name(&former))?.conventions;

@@ -172,24 +172,31 @@ impl Pipeline {
     /// Bad rows and unreadable files do not fail the run: the report lists them. After an error, either everything
     /// was committed or nothing was, and running again is always safe.
     pub async fn run(&self) -> Result<Report> {
-        Ok(self.execute(Intent { commit: true, rebuild: None }).await?.report)
+        Ok(self.execute(Intent { commit: true, rebuild: None, resync: false }).await?.report)
+    }
+
+    /// Runs as if nothing had been read yet: it asks the source for every row, and scans its keys where it can.
+    ///
+    /// This is for a source that has been restored from a backup. The table is kept, and the merge rules apply.
+    pub async fn resync(&self) -> Result<Report> {
+        Ok(self.execute(Intent { commit: true, rebuild: None, resync: true }).await?.report)
     }
 
     /// Works out what [`Pipeline::run`] would do, in a transaction that it never commits.
     pub async fn preview(&self) -> Result<Preview> {
-        self.execute(Intent { commit: false, rebuild: None }).await
+        self.execute(Intent { commit: false, rebuild: None, resync: false }).await
     }
 
     /// Replaces the table and its bookkeeping by what the source holds now, atomically. The load log is kept.
     ///
     /// This is how a bad file is taken back, and how the key, mode or `latest_by` is changed.
     pub async fn rebuild(&self, losses: Losses) -> Result<Report> {
-        Ok(self.execute(Intent { commit: true, rebuild: Some(losses) }).await?.report)
+        Ok(self.execute(Intent { commit: true, rebuild: Some(losses), resync: false }).await?.report)
     }
 
     /// Works out what [`Pipeline::rebuild`] would do. The report's notes list what would be lost.
     pub async fn preview_rebuild(&self) -> Result<Preview> {
-        self.execute(Intent { commit: false, rebuild: Some(Losses::Accept) }).await
+        self.execute(Intent { commit: false, rebuild: Some(Losses::Accept), resync: false }).await
     }
 
     async fn execute(&self, intent: Intent) -> Result<Preview> {

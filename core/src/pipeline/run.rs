@@ -36,6 +36,7 @@ const FOLDER: &str = "(folder)";
 pub(super) struct Intent {
     pub commit: bool,
     pub rebuild: Option<Losses>,
+    pub resync: bool,
 }
 
 pub(super) struct Run {
@@ -126,6 +127,9 @@ impl Beginning {
 impl Run {
     async fn work(&mut self, intent: Intent) -> Result<()> {
         let rebuilding = intent.rebuild.map(|losses| self.begin_rebuild(losses)).transpose()?;
+        if intent.resync {
+            self.forget_mark()?;
+        }
         let (reads, folder) = self.read(intent.rebuild).await?;
         let (reads, before) = match &rebuilding {
             Some(_) => self.clear(reads).await?,
@@ -169,6 +173,16 @@ impl Run {
             store,
             state,
         }
+    }
+
+    fn forget_mark(&mut self) -> Result<()> {
+        if self.config.shape.mode == Mode::Append && !self.config.source.reads_files() {
+            return Err(Error::config("`append` would add its rows again in a resync; rebuild it instead"));
+        }
+        self.checkpoint.mark = Default::default();
+        self.checkpoint.revision = None;
+        self.checkpoint.keys_scanned = self.checkpoint.keys_scanned.map(|_| DateTime::UNIX_EPOCH);
+        Ok(())
     }
 
     pub(super) fn note(&mut self, note: String) {
@@ -461,6 +475,7 @@ impl Run {
             if self.schema.is_mirror() && self.report.files_loaded > 0 {
                 self.prune_displaced().await?;
             }
+            self.checkpoint.revision.take_if(|_| !self.report.is_clean());
             self.checkpoint.accepted.retain(|name| self.config.tuning.accept.contains(name));
             (self.state.last_load, self.state.numbered) = (self.report.load_id, 0);
             self.ledger.save(&mut self.store).await?;

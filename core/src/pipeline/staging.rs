@@ -14,7 +14,7 @@ use super::prepare::{Prepared, Preparer};
 use super::read::Read;
 use super::run::Run;
 use crate::names::fold;
-use crate::stage::Known;
+use crate::stage::{FixedColumns, Known};
 use crate::store::schema::{Schema, StagedColumn};
 use crate::value::Inferred;
 use crate::{Drift, Error, ErrorKind, Mode, Plan, Reject, Report, Result, Target};
@@ -74,6 +74,9 @@ impl Run {
             columns,
             conventions: self.conventions.clone(),
             spellings,
+            fixed: Arc::new(FixedColumns::new(
+                self.schema.columns.iter().map(|column| &column.def).filter(|_| !self.schema.abilities.defines),
+            )),
             this_year: self.started.year(),
             is_probe: false,
             before_transform: self.checkpoint.before_transform.iter().map(known).collect(),

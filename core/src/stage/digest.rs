@@ -91,3 +91,9 @@ pub(crate) fn of_texts<'a>(texts: impl IntoIterator<Item = &'a str>) -> String {
 pub(crate) fn hex(digest: u128) -> String {
     format!("{digest:032x}")
 }
+
+/// A digest in the form of a GUID.
+pub(crate) fn guid(digest: u128) -> String {
+    let hex = hex(digest);
+    [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &hex[part]).join("-")
+}

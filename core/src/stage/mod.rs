@@ -3,6 +3,7 @@
 mod conventions;
 mod derive;
 pub(crate) mod digest;
+mod fixed;
 mod headers;
 mod infer;
 mod plan;
@@ -16,6 +17,7 @@ use std::fmt::Debug;
 use polars::prelude::DataFrame;
 
 pub(crate) use conventions::Conventions;
+pub(crate) use fixed::FixedColumns;
 pub(crate) use headers::Spellings;
 pub(crate) use plan::ColumnPlan;
 pub use plan::Plan;

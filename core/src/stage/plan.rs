@@ -12,7 +12,7 @@ use crate::batch::finer_digits;
 use crate::names::{self, fold, same};
 use crate::value::temporal::YEARS_FROM;
 use crate::value::{Inferred, Reading};
-use crate::{Error, Field, Result, Type};
+use crate::{ColumnDef, Error, Field, Result, Type};
 
 /// How a [`Stager`](super::Stager) reads the columns of one extract.
 #[derive(Debug, Clone, Default)]
@@ -27,6 +27,8 @@ pub struct Plan {
     /// The staged columns whose types are declared.
     pub(crate) declared: Vec<String>,
     pub(crate) notes: Vec<String>,
+    /// The headers that are left out because the store fills their columns.
+    read_only: Vec<String>,
     /// How many cells such as `n/a` are taken as empty.
     pub(crate) placeholders: u64,
     /// Whether a transform runs, after which the planned types say nothing of the table's.
@@ -51,6 +53,10 @@ pub(crate) struct ColumnPlan {
     pub is_key: bool,
     /// Whether a value such as `7.70012E+11` is a long number that Excel has cut.
     pub rejects_abbreviated: bool,
+    /// Whether a row with no value here is new, and gets an id made from its cells.
+    pub makes_ids: bool,
+    /// The table's [labels](crate::ColumnDef::labels) that stand for one value each, folded if the column is boolean.
+    pub labels: Vec<(i64, String)>,
 }
 
 struct Planner<'a> {
@@ -122,12 +128,26 @@ impl Planner<'_> {
 
     fn add(&mut self, index: usize, header: &Header, field: &Field, survey: &ColumnSurvey) -> Result<()> {
         let mut rule = self.staging.rule_for(&header.name);
-        let name = self.name(header, &rule);
+        let mut name = self.name(header, &rule);
         let joined = self.joined_as([&header.name, &name]);
+        // A transform is written for the headers as they are.
+        let is_final = joined.is_none() && rule.split.is_none() && !self.plan.transformed;
+        let is_chosen = self.staging.select.as_ref().is_none_or(|select| select.iter().any(|it| same(it, &name)));
+        let may_be_alias = is_final && rule.rename.is_none() && field.ty.is_none() && !self.target.names(&name);
+        let aliased = match may_be_alias.then(|| self.target.fixed.aliased(&header.name)) {
+            Some(Err(ambiguous)) if is_chosen => return Err(ambiguous),
+            aliased => aliased.and_then(|aliased| aliased.ok().flatten()),
+        };
+        if let Some(stored) = aliased {
+            name.clone_from(&stored.name);
+        }
+        let stored = self.target.fixed.named(&name).filter(|_| is_final);
+        if stored.is_some_and(|stored| stored.generated) && !self.target.names(&name) {
+            self.plan.read_only.extend(is_chosen.then(|| header.name.clone()));
+            return Ok(());
+        }
         let outputs = || [&header.name, &name].into_iter().chain(rule.split.iter().flatten());
-        let needed = joined.is_some()
-            || outputs()
-                .any(|name| self.target.is_key(name) || self.target.is_version(name) || self.target.is_marker(name));
+        let needed = joined.is_some() || outputs().any(|name| self.target.names(name));
         let selected = self
             .staging
             .select
@@ -163,6 +183,14 @@ impl Planner<'_> {
         let known = columns.get(&fold(&name)).copied().unwrap_or_default();
         let mut column = ColumnPlan { field: index, is_key: target.is_key(&name), name, ..ColumnPlan::default() };
         self.choose_type(&mut column, known, &rule, &findings);
+        let is_local = if known.binding && rule.ty.is_none() { Type::TimestampUtc } else { Type::Timestamp };
+        if self.staging.zone.is_some() && rule.zone.is_none() && joined.is_none() && column.ty == is_local {
+            rule.zone.clone_from(&self.staging.zone);
+            column.shown = None;
+            self.choose_type(&mut column, known, &rule, &findings);
+        }
+        column.makes_ids = aliased.is_some_and(|stored| stored.generated) && column.is_key && column.ty == Type::Guid;
+        column.labels = stored.map(|stored| labels(stored, field)).unwrap_or_default();
 
         let is_undeclared = rule.ty.is_none() && field.ty.is_none();
         let is_text_key = column.is_key && is_undeclared && column.ty == Type::Text;
@@ -261,6 +289,12 @@ impl Planner<'_> {
                 names::suggestion(name, headers.iter().map(|header| header.name.as_str()))
             )
         };
+        if !self.plan.read_only.is_empty() {
+            let headers = self.plan.read_only.join(", ");
+            self.plan
+                .notes
+                .push(format!("the table takes no values for these columns, so they are left out: {headers}"));
+        }
         let mut taken = HashSet::new();
         if let Some(twice) = self.plan.columns.iter().find(|column| !taken.insert(fold(&column.name))) {
             return Err(Error::input(format!("two columns would both be named {:?}", twice.name)));
@@ -314,6 +348,19 @@ impl ColumnPlan {
     /// Whether `n/a` and its like mean empty.
     pub(super) fn takes_placeholders(&self) -> bool {
         self.ty.is_number() || self.ty.is_temporal() || self.ty == Type::Empty
+    }
+}
+
+/// A file's `Allow` may be true or false. A typed source's 2 is the option of that number, though another is called "2".
+fn labels(stored: &ColumnDef, field: &Field) -> Vec<(i64, String)> {
+    let is_unique = |(value, label): &&(i64, String)| {
+        stored.labels.iter().all(|(other, other_label)| other == value || !same(label, other_label))
+    };
+    let unique = stored.labels.iter().filter(is_unique);
+    match (stored.ty, field.ty) {
+        (Type::Boolean, _) => unique.map(|(value, label)| (*value, fold(label))).collect(),
+        (_, Some(Type::Integer)) => unique.cloned().collect(),
+        _ => Vec::new(),
     }
 }
 

@@ -220,6 +220,7 @@ pub struct Staging {
     pub(super) mark: Option<DecimalMark>,
     pub(super) order: Option<DateOrder>,
     years_from: Option<i32>,
+    pub(super) zone: Option<String>,
     pub(super) transform: Option<Transform>,
 }
 
@@ -269,6 +270,13 @@ impl Staging {
     #[must_use]
     pub fn years_from(mut self, year: i32) -> Self {
         self.years_from = Some(year);
+        self
+    }
+
+    /// As [`ColumnRule::zone`], for all local timestamps but those of a column that the table keeps without a zone.
+    #[must_use]
+    pub fn zone(mut self, zone: impl Into<String>) -> Self {
+        self.zone = Some(zone.into());
         self
     }
 
@@ -335,12 +343,13 @@ impl Stager for Staging {
             "decimal_mark": self.mark,
             "date_order": self.order,
             "years_from": self.years_from,
+            "zone": self.zone,
             "transform": self.transform.is_some(),
         }))
     }
 
     fn check(&self) -> Result<()> {
-        check_years_from(self.years_from)?;
+        ColumnRule { years_from: self.years_from, zone: self.zone.clone(), ..ColumnRule::default() }.check()?;
         self.rules
             .iter()
             .try_for_each(|(name, rule)| rule.check().map_err(|error| error.at(format!("column {name:?}"))))

@@ -1,11 +1,13 @@
 //! What a stager is told about the merge, the table and the pipeline's other extracts.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use hashbrown::HashMap;
 
 use super::Plan;
 use super::conventions::Conventions;
+use super::fixed::FixedColumns;
 use super::headers::Spellings;
 use super::infer::{Shown, decide};
 use crate::Type;
@@ -28,6 +30,7 @@ pub struct Target {
     /// What the pipeline's extracts have shown of each column, by folded name.
     pub(crate) conventions: BTreeMap<String, Conventions>,
     pub(crate) spellings: Spellings,
+    pub(crate) fixed: Arc<FixedColumns>,
     pub(crate) this_year: i32,
     /// Whether the plan is only asked what the extract shows, so that an open question is no error.
     pub(crate) is_probe: bool,
@@ -51,6 +54,11 @@ impl Target {
 
     pub(crate) fn is_marker(&self, name: &str) -> bool {
         self.deleted_when.as_ref().is_some_and(|column| names::same(column, name))
+    }
+
+    /// Whether the merge needs a column of this name.
+    pub(crate) fn names(&self, name: &str) -> bool {
+        self.is_key(name) || self.is_version(name) || self.is_marker(name)
     }
 
     pub(crate) fn probe(&self) -> Self {

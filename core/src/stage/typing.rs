@@ -4,7 +4,7 @@ use polars::prelude::{Column, DataFrame};
 
 use super::plan::ColumnPlan;
 use super::settings::Transform;
-use super::{Fault, Plan, Staged, Staging};
+use super::{Fault, Plan, Staged, Staging, digest};
 use crate::names::{self, ROW, quoted};
 use crate::value::{Misfit, is_placeholder, number};
 use crate::workers::unpanicked;
@@ -18,8 +18,7 @@ impl Plan {
     /// All of a batch's rows in their types, with a null and a fault for each value that does not fit.
     pub(crate) fn typed(&self, batch: &Batch) -> Result<(DataFrame, Vec<Fault>)> {
         let mut faults = Vec::new();
-        let columns =
-            self.columns.iter().map(|column| type_column(batch, column, &self.null_values, &mut faults)).collect();
+        let columns = self.columns.iter().map(|column| type_column(batch, column, self, &mut faults)).collect();
         let mut frame = DataFrame::new(batch.lines.len(), columns)?;
         check_required(&frame, self, &mut faults)?;
         for step in &self.steps {
@@ -53,12 +52,18 @@ pub(super) fn stage(staging: &Staging, batch: &Batch, plan: &Plan) -> Result<Sta
     })
 }
 
-fn type_column(batch: &Batch, plan: &ColumnPlan, null_values: &[String], faults: &mut Vec<Fault>) -> Column {
+fn type_column(batch: &Batch, plan: &ColumnPlan, whole: &Plan, faults: &mut Vec<Fault>) -> Column {
     let mut builder = ColumnBuilder::new(plan.ty, batch.lines.len());
     let takes_placeholders = plan.takes_placeholders();
+    let digests = if plan.makes_ids { digest::of_rows(batch, whole, |_| true) } else { Vec::new() };
     for (row, value) in (0..).zip(batch.columns[plan.field].iter()) {
+        if plan.makes_ids && value.is_blank() {
+            builder.push_converted(Value::Text(&digest::guid(digests[row as usize])));
+            continue;
+        }
         let value = match value {
-            Value::Text(text) | Value::Error(text) if is_listed(text, null_values) => Value::Null,
+            Value::Text(text) | Value::Error(text) if is_listed(text, &whole.null_values) => Value::Null,
+            value if !plan.labels.is_empty() => labelled(value, plan),
             Value::Text(text) if takes_placeholders && is_placeholder(names::trim(text)) => Value::Null,
             value => value,
         };
@@ -72,6 +77,20 @@ fn type_column(batch: &Batch, plan: &ColumnPlan, null_values: &[String], faults:
         }
     }
     builder.finish(&plan.name)
+}
+
+fn labelled<'a>(value: Value<'a>, plan: &'a ColumnPlan) -> Value<'a> {
+    let mut labels = plan.labels.iter();
+    match (value, plan.ty) {
+        (Value::Text(text), Type::Boolean) => {
+            let text = names::fold(text);
+            labels.find(|(_, label)| *label == text).map_or(value, |(number, _)| Value::Boolean(*number != 0))
+        }
+        (Value::Integer(given), Type::Text) => {
+            labels.find(|(number, _)| *number == given).map_or(value, |(_, label)| Value::Text(label))
+        }
+        _ => value,
+    }
 }
 
 /// A workbook keeps a date as midnight of that day. As text it is the date alone.
@@ -123,7 +142,7 @@ fn misfit(value: Value<'_>, plan: &ColumnPlan, lost_digits: bool) -> String {
             format!("column {name:?} has the error {found}; mend the cell, or list the error in `null_values`")
         }
         _ if value.is_temporal() && plan.ty == Type::TimestampUtc => {
-            format!("column {name:?} needs {needed}, found {found}; set the column's `zone`")
+            format!("column {name:?} needs {needed}, found {found}; set `zone`")
         }
         _ if plan.shown.is_some() => format!(
             r#"column {name:?} needs {needed}, found {found}; mend it, list it in `null_values`, or set `type = "text"`"#

@@ -182,6 +182,9 @@ pub(crate) struct Checkpoint {
     /// How its extracts spell each column, by folded name.
     #[serde(default)]
     pub conventions: BTreeMap<String, Conventions>,
+    /// A digest of the settings, and then the source's [`Revision`](crate::Revision), if the last run was clean.
+    #[serde(default)]
+    pub revision: Option<String>,
 }
 
 impl Checkpoint {

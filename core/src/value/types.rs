@@ -251,7 +251,12 @@ impl Inferred {
     }
 
     pub(crate) fn join(self, other: Self) -> Self {
-        let whole_digits = self.whole_digits.max(other.whole_digits);
+        // A declared `decimal(38,4)` has as many digits as fit, and so gives way to a `decimal(38,10)`.
+        let is_widest = |of: Self| matches!(of.ty, Type::Decimal(_, scale) if of.whole_digits + scale == MAX_DIGITS);
+        let whole_digits = match is_widest(self) && is_widest(other) {
+            true => self.whole_digits.min(other.whole_digits),
+            false => self.whole_digits.max(other.whole_digits),
+        };
         let beyond_float = self.beyond_float || other.beyond_float;
         let float = if beyond_float { Type::Text } else { Type::Float };
         let scale = |ty| if let Type::Decimal(_, scale) = ty { scale } else { 0 };

@@ -22,7 +22,7 @@ fn in_sharepoint(spec: &SourceSpec, url: &str, base: &Path) -> Result<Folder> {
         (Some(library), folder) => tenant.folder_in(url, library, folder.as_deref().unwrap_or_default())?,
         _ => return Err(Error::config("`folder` needs `library`")),
     };
-    Ok(Folder::new(std::sync::Arc::new(folder), ""))
+    Ok(folder.files(""))
 }
 
 #[cfg(not(feature = "sharepoint"))]

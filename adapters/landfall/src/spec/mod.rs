@@ -114,6 +114,7 @@ impl Spec {
         let staging = set(staging, source.select.clone(), |staging, select| staging.select(select.0));
         let staging = set::<_, DecimalMark>(staging, source.decimal_mark, Staging::decimal_mark);
         let staging = set(staging, source.years_from, Staging::years_from);
+        let staging = set(staging, source.zone.clone(), Staging::zone);
         set::<_, DateOrder>(staging, source.date_order, Staging::date_order).null_values(source.null_values.0.clone())
     }
 

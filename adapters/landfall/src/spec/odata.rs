@@ -9,7 +9,7 @@ use landfall_core::{ColumnRule, Error, Result, Sink, Source};
 
 use super::auth::AuthSpec;
 use super::set;
-use super::sink::SinkSpec;
+use super::sink::{SinkSpec, Targets};
 use super::source::{Kind, SourceSpec};
 use crate::{Credential, Dataverse, DataverseSink, DataverseTable, OData, ODataSink};
 
@@ -62,8 +62,13 @@ pub(super) fn sink(spec: &SinkSpec, is_dataverse: bool, url: &str, base: &Path) 
         let entities = OData::new(&format!("{}/{}{options}", root.trim_end_matches('/'), spec.table), credential)?;
         return Ok(Arc::new(set(entities.sink(state), lease, ODataSink::lease)));
     }
-    let sink = Dataverse::new(&url, AuthSpec::or_app(spec.auth.as_ref(), base)?)?.sink(&spec.table, state);
-    let sink = spec.lookups.iter().fold(sink, |sink, (column, target)| sink.lookup(column, &target.table, &target.key));
+    let mut sink = Dataverse::new(&url, AuthSpec::or_app(spec.auth.as_ref(), base)?)?.sink(&spec.table, state);
+    for (column, Targets(targets)) in &spec.lookups {
+        sink = targets.iter().fold(sink, |sink, target| sink.lookup(column, &target.table, &target.key));
+    }
+    let sink = set(sink, spec.detect_duplicates, DataverseSink::detect_duplicates);
+    let sink = set(sink, spec.bypass_plugins, DataverseSink::bypass_plugins);
+    let sink = set(sink, spec.impersonate.clone(), DataverseSink::impersonate);
     let sink = spec.lineage.iter().fold(sink, |sink, (name, column)| sink.lineage(name, column));
     Ok(Arc::new(set(sink, lease, DataverseSink::lease)))
 }

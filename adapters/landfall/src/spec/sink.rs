@@ -5,7 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use landfall_core::{Error, Result, Sink, Workers};
-use serde::Deserialize;
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 
 use super::auth::AuthSpec;
 use super::database::Timeouts;
@@ -26,7 +28,10 @@ pub(super) struct SinkSpec {
     pub state: Option<Location>,
     pub lease_seconds: Option<u32>,
     #[serde(default)]
-    pub lookups: BTreeMap<String, LookupSpec>,
+    pub lookups: BTreeMap<String, Targets>,
+    pub detect_duplicates: Option<bool>,
+    pub bypass_plugins: Option<bool>,
+    pub impersonate: Option<String>,
     #[serde(default)]
     pub lineage: BTreeMap<String, String>,
 }
@@ -37,6 +42,33 @@ pub(super) struct SinkSpec {
 pub(super) struct LookupSpec {
     pub table: String,
     pub key: String,
+}
+
+/// One target, or a list. An untagged enum would not name a misspelt key.
+#[derive(Debug, Clone)]
+#[allow(dead_code, reason = "the keys are known even where their adapter is left out")]
+pub(super) struct Targets(pub Vec<LookupSpec>);
+
+impl<'de> Deserialize<'de> for Targets {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct OneOrMany;
+        impl<'de> Visitor<'de> for OneOrMany {
+            type Value = Vec<LookupSpec>;
+
+            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str("a `table` and a `key`, or a list of such")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
+                Ok(vec![LookupSpec::deserialize(MapAccessDeserializer::new(map))?])
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
+                Vec::deserialize(SeqAccessDeserializer::new(list))
+            }
+        }
+        deserializer.deserialize_any(OneOrMany).map(Self)
+    }
 }
 
 impl SinkSpec {
@@ -54,6 +86,9 @@ impl SinkSpec {
             ("state", self.state.is_some(), services),
             ("lease_seconds", self.lease_seconds.is_some(), services),
             ("lookups", !self.lookups.is_empty(), dataverse),
+            ("detect_duplicates", self.detect_duplicates.is_some(), dataverse),
+            ("bypass_plugins", self.bypass_plugins.is_some(), dataverse),
+            ("impersonate", self.impersonate.is_some(), dataverse),
             ("lineage", !self.lineage.is_empty(), dataverse),
         ];
         match keys.into_iter().find(|(_, given, schemes)| *given && !schemes.contains(&scheme)) {

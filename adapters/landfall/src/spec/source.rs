@@ -35,6 +35,7 @@ pub(super) struct SourceSpec {
     pub decimal_mark: Option<DecimalMark>,
     pub date_order: Option<DateOrder>,
     pub years_from: Option<i32>,
+    pub zone: Option<String>,
 
     #[serde(default)]
     pub options: BTreeMap<String, Location>,

@@ -178,3 +178,27 @@ async fn a_subscription_is_made_renewed_and_replaced_and_only_its_secret_starts_
     folder.notifications(&url, Secret::new(SECRET).unwrap(), []).unwrap().work().await.unwrap();
     assert_eq!(simulator.subscriptions().len(), 1, "a restart leaves one subscription");
 }
+
+#[tokio::test]
+async fn only_what_is_asked_for_is_listed_and_an_idle_run_is_one_request() {
+    let (simulator, sink) = (Simulator::start().await.unwrap(), MemorySink::new());
+    (0..300)
+        .for_each(|number| simulator.upload(&format!("{FOLDER}/old {number}/a.csv"), format!("id\n{}", number + 10)));
+    simulator.upload(&format!("{FOLDER}/a.csv"), "id\n1");
+    // Each run starts from nothing but the sink, as a new process does.
+    let run = async |subfolders| {
+        let folder = tenant(&simulator).folder(&format!("https://{HOST}{FOLDER}")).unwrap();
+        let builder = Pipeline::builder("t").source(folder.files("").subfolders(subfolders));
+        let rows = loaded(&builder.upsert(["id"]).sink(sink.clone()).build().unwrap(), "id").await;
+        (rows.len(), simulator.take_counts().requests)
+    };
+    assert!(matches!(run(false).await, (1, ..15)));
+    assert_eq!(run(false).await, (1, 1));
+    assert_eq!(run(true).await.0, 301);
+    assert_eq!(run(true).await, (301, 1));
+    for (id, refuses_deltas) in [(2, None), (3, Some(410)), (4, Some(403))] {
+        simulator.switch(Switches { refuses_deltas, ..Switches::default() });
+        simulator.upload(&format!("{FOLDER}/old 7/{id}.csv"), format!("id\n{id}"));
+        assert_eq!(run(true).await.0, 300 + id);
+    }
+}

@@ -52,19 +52,38 @@ pub(crate) struct ChoiceOption {
     pub label: Labels,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct Labels {
     pub localized_labels: Vec<Label>,
     pub user_localized_label: Option<Label>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct Label {
     pub label: String,
     pub language_code: i64,
 }
+
+impl Labels {
+    /// The text in each language, the user's first.
+    pub(crate) fn texts(&self) -> impl Iterator<Item = &String> {
+        self.user_localized_label.iter().chain(&self.localized_labels).map(|label| &label.label)
+    }
+}
+
+/// A many-to-many relationship.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(crate) struct ManyToMany {
+    pub intersect_entity_name: String,
+    pub entity1_logical_name: String,
+    pub entity2_logical_name: String,
+}
+
+const ENTITY: &str =
+    "LogicalName,EntitySetName,PrimaryIdAttribute,PrimaryNameAttribute,DisplayName,ChangeTrackingEnabled,IsIntersect";
 
 /// Each subtype with properties that are needed, the types that it covers, and those properties.
 const DETAILS: [(&str, &[&str], &str); 7] = [
@@ -72,7 +91,7 @@ const DETAILS: [(&str, &[&str], &str); 7] = [
     ("Memo", &["MemoType"], "MaxLength"),
     ("Decimal", &["DecimalType"], "Precision"),
     ("Double", &["DoubleType"], "Precision"),
-    ("Money", &["MoneyType"], "Precision"),
+    ("Money", &["MoneyType"], "Precision,PrecisionSource"),
     ("DateTime", &["DateTimeType"], "DateTimeBehavior"),
     ("Lookup", &["LookupType", "CustomerType", "OwnerType"], "Targets"),
 ];
@@ -108,7 +127,7 @@ impl Dataverse {
 
     /// A table without its columns, by its logical name or that of its entity set.
     pub(crate) async fn find(&self, name: &str) -> Result<Entity> {
-        let select = "LogicalName,EntitySetName,PrimaryIdAttribute,ChangeTrackingEnabled".into();
+        let select = ENTITY.into();
         let filter = format!("LogicalName eq {} or EntitySetName eq {}", literal(&name.to_lowercase()), literal(name));
         let mut found: Vec<Entity> =
             self.definitions("EntityDefinitions", &[("$select", select), ("$filter", filter)]).await?;
@@ -116,11 +135,38 @@ impl Dataverse {
         found.pop().ok_or_else(|| Error::config(format!("the environment has no table with the logical name {name:?}")))
     }
 
+    /// Those of some tables that exist, without their columns.
+    pub(crate) async fn find_all(&self, names: &[&String]) -> Result<Vec<Entity>> {
+        let mut found = Vec::new();
+        for names in names.chunks(20) {
+            let tests: Vec<_> = names.iter().map(|name| format!("LogicalName eq {}", literal(name))).collect();
+            let options = [("$select", ENTITY.into()), ("$filter", tests.join(" or "))];
+            found.extend(self.definitions::<Entity>("EntityDefinitions", &options).await?);
+        }
+        Ok(found)
+    }
+
+    /// A table's keys or relationships of one kind.
+    pub(crate) async fn related<T: DeserializeOwned>(
+        &self,
+        entity: &Entity,
+        what: &str,
+        select: &str,
+    ) -> Result<Vec<T>> {
+        let path = format!("EntityDefinitions(LogicalName={})/{what}", literal(&entity.logical_name));
+        self.definitions(&path, &[("$select", select.into())]).await
+    }
+
+    pub(crate) async fn many_to_many(&self, entity: &Entity) -> Result<Vec<ManyToMany>> {
+        self.related(entity, "ManyToManyRelationships", "IntersectEntityName,Entity1LogicalName,Entity2LogicalName")
+            .await
+    }
+
     /// A table with its columns, the id first.
     pub(crate) async fn describe(&self, name: &str) -> Result<Entity> {
         let mut entity = self.find(name).await?;
         let select =
-            "LogicalName,AttributeType,AttributeTypeName,AttributeOf,IsValidForRead,IsValidForCreate,IsValidForUpdate,IsValidODataAttribute,IsSecured".into();
+            "LogicalName,AttributeType,AttributeTypeName,AttributeOf,IsValidForRead,IsValidForCreate,IsValidForUpdate,IsValidODataAttribute,IsSecured,DisplayName".into();
         let mut attributes: Vec<Attribute> = self.attributes(&entity, None, &[("$select", select)]).await?;
         if entity.primary_id_attribute == "activityid" && entity.logical_name != ACTIVITY {
             self.admit_inherited(&mut attributes).await?;
@@ -137,8 +183,15 @@ impl Dataverse {
             if let Some(attribute) =
                 attributes.iter_mut().find(|attribute| attribute.logical_name == detail.logical_name)
             {
-                let Attribute { max_length, precision, date_time_behavior, targets, .. } = detail;
-                *attribute = Attribute { max_length, precision, date_time_behavior, targets, ..attribute.clone() };
+                let Attribute { max_length, precision, precision_source, date_time_behavior, targets, .. } = detail;
+                *attribute = Attribute {
+                    max_length,
+                    precision,
+                    precision_source,
+                    date_time_behavior,
+                    targets,
+                    ..attribute.clone()
+                };
             }
         }
         attributes.sort_by_key(|attribute| {

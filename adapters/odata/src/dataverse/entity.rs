@@ -4,6 +4,7 @@ use landfall_core::Type;
 use landfall_http::Url;
 use serde::Deserialize;
 
+use super::definitions::Labels;
 use crate::Paging;
 use crate::metadata::Shape;
 use crate::query::{Column, Query};
@@ -18,7 +19,10 @@ pub(crate) struct Entity {
     pub entity_set_name: String,
     pub primary_id_attribute: String,
     pub metadata_id: String,
+    pub primary_name_attribute: Option<String>,
+    pub display_name: Option<Labels>,
     pub change_tracking_enabled: Option<bool>,
+    pub is_intersect: Option<bool>,
     #[serde(skip)]
     pub attributes: Vec<Attribute>,
 }
@@ -46,6 +50,9 @@ pub(crate) struct Attribute {
     pub is_secured: Option<bool>,
     pub max_length: Option<i64>,
     pub precision: Option<i64>,
+    /// For money, whose places count: 0 its own, 1 the organisation's for prices, 2 those of the row's currency.
+    pub precision_source: Option<i64>,
+    pub display_name: Option<Labels>,
     pub date_time_behavior: Option<Wrapped>,
     pub targets: Option<Vec<String>>,
 }
@@ -79,8 +86,8 @@ impl Attribute {
             }
             ("IntegerType" | "BigIntType" | "PicklistType" | "StateType" | "StatusType", _) => Type::Integer,
             ("DecimalType", _) => Type::Decimal(38, places),
-            // Its own precision may give way to the currency's, and values come with four places whatever it is.
-            ("MoneyType", _) => Type::Decimal(38, places.max(4)),
+            // Its own precision may give way to that of a currency, which can have ten places.
+            ("MoneyType", _) => Type::Decimal(38, 10),
             ("DoubleType", _) => Type::Float,
             ("BooleanType", _) => Type::Boolean,
             ("DateTimeType", Some("DateOnly")) => Type::Date,
@@ -95,6 +102,11 @@ impl Attribute {
 }
 
 impl Entity {
+    /// Whether changes can be asked for. Those of a many-to-many table also depend on both the tables that it joins.
+    pub(crate) fn tracks_changes(&self) -> bool {
+        self.change_tracking_enabled == Some(true) && self.is_intersect != Some(true)
+    }
+
     /// A query for all that can be read of it. A lookup `x` also gives `x_entitytype`, and `xname` if it has one.
     pub(crate) fn query(&self, root: &Url, zoned: bool) -> Query {
         let mut columns = Vec::new();
@@ -128,6 +140,8 @@ impl Entity {
         Query {
             name: self.logical_name.clone(),
             url,
+            root: root.clone(),
+            takes_or: true,
             columns,
             key,
             filter: None,

@@ -2,6 +2,9 @@
 
 pub(crate) mod definitions;
 pub(crate) mod entity;
+mod exports;
+mod lookups;
+mod money;
 mod security;
 mod sink;
 
@@ -17,6 +20,8 @@ pub use self::sink::DataverseSink;
 use crate::query::Query;
 use crate::read::Reader;
 use crate::service::Service;
+
+const DAILY: Duration = Duration::from_secs(24 * 3600);
 
 /// A Dataverse environment. Clones share one sign-in, and one pause when the service throttles.
 #[derive(Debug, Clone)]
@@ -52,7 +57,7 @@ impl Dataverse {
             name: name.into(),
             select,
             filter,
-            scan_every: Duration::from_secs(24 * 3600),
+            scan_every: None,
             replicated,
             known,
         }
@@ -70,7 +75,7 @@ pub struct DataverseTable {
     name: String,
     select: Option<Vec<String>>,
     filter: Option<String>,
-    scan_every: Duration,
+    scan_every: Option<Duration>,
     /// For a replica, the definition that it has stored and the query for its columns.
     replicated: Option<Arc<(Entity, Query)>>,
     /// What the run's first call learnt, so that its second need not ask again.
@@ -80,7 +85,8 @@ pub struct DataverseTable {
 #[derive(Debug, Clone, PartialEq, Eq)]
 enum Strategy {
     Tracking,
-    Cursor(String),
+    /// The column, and the default time between scans of keys.
+    Cursor(String, Duration),
     Everything,
 }
 
@@ -97,9 +103,10 @@ impl DataverseTable {
         self
     }
 
-    /// Without change tracking, how often all keys are read to find deleted rows. The default is a day.
+    /// How often all keys are read to find deleted rows. The default is a day, but each run for a table with neither
+    /// change tracking nor `modifiedon`, such as activity parties, since such rows are replaced rather than changed.
     pub fn scan_keys_every(mut self, interval: Duration) -> Self {
-        self.scan_every = interval;
+        self.scan_every = Some(interval);
         self
     }
 
@@ -117,22 +124,21 @@ impl DataverseTable {
                 (entity, Query { filter: self.filter.clone(), ..query })
             }
         };
-        let can_track = entity.change_tracking_enabled == Some(true)
-            && self.filter.is_none()
-            && !request.versioned
-            && !request.appends;
+        let can_track = entity.tracks_changes() && self.filter.is_none() && !request.versioned && !request.appends;
+        let is_link = entity.attributes.iter().all(|attribute| attribute.logical_name != "modifiedon");
         let strategy = match (
             &request.resume.column,
             ["modifiedon", "versionnumber"].into_iter().find(|name| query.column(name).is_ok()),
         ) {
             _ if request.whole => Strategy::Everything,
-            (Some(column), _) => Strategy::Cursor(column.clone()),
+            (Some(column), _) => Strategy::Cursor(column.clone(), DAILY),
             _ if can_track => Strategy::Tracking,
-            (_, Some(column)) => Strategy::Cursor(column.into()),
+            (_, Some(column)) if is_link => Strategy::Cursor(column.into(), Duration::ZERO),
+            (_, Some(column)) => Strategy::Cursor(column.into(), DAILY),
             _ => Strategy::Everything,
         };
         if let Some(select) = &self.select {
-            let cursor = if let Strategy::Cursor(column) = &strategy { Some(column) } else { None };
+            let cursor = if let Strategy::Cursor(column, _) = &strategy { Some(column) } else { None };
             query.select_for(request, select, cursor)?;
         }
         query.hidden = self.environment.hidden(&entity, &query).await?;
@@ -148,7 +154,7 @@ impl Source for DataverseTable {
 
     async fn scope(&self, request: &Request) -> Result<Scope> {
         let (strategy, query) = self.plan(request).await?;
-        let cursor = if let Strategy::Cursor(column) = &strategy { Some(column.clone()) } else { None };
+        let cursor = if let Strategy::Cursor(column, _) = &strategy { Some(column.clone()) } else { None };
         let scope = Scope { cursor, fingerprint: Some(query.fingerprint()) };
         *self.known.lock().unwrap_or_else(PoisonError::into_inner) = Some((strategy, query));
         Ok(scope)
@@ -165,9 +171,10 @@ impl Source for DataverseTable {
             query: Arc::new(query),
             workers: request.workers.clone(),
         };
+        let scan_every = |default| self.scan_every.or(Some(default));
         match strategy {
-            Strategy::Tracking => reader.changes(request).await,
-            Strategy::Cursor(_) => reader.since_cursor(request, Some(self.scan_every)).await,
+            Strategy::Tracking => reader.changes(request, scan_every(DAILY)).await,
+            Strategy::Cursor(_, default) => reader.since_cursor(request, scan_every(default)).await,
             Strategy::Everything if request.whole => reader.since_cursor(request, None).await,
             Strategy::Everything if request.versioned => reader.since_cursor(request, Some(Duration::ZERO)).await,
             Strategy::Everything => Ok(reader.everything()),

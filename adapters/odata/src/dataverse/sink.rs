@@ -4,17 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use landfall_core::names::{AS_OF, FILE, LINE, LOAD_ID, LOADED_AT, ROW_NO, SHEET, same, suggestion};
+use landfall_core::names::{AS_OF, FILE, LINE, LOAD_ID, LOADED_AT, ROW_NO, SHEET, suggestion};
 use landfall_core::{Abilities, Access, Error, Mode, Result, Sink, Transaction, Type};
 use serde::Deserialize;
 
-use super::Dataverse;
 use super::definitions::{ChoiceOption, Collection, OptionSet};
 use super::entity::{Attribute, Entity};
+use super::{Dataverse, exports, lookups};
 use crate::query::{Column, Query};
 use crate::service::{literal, successful, with_options};
 use crate::sink::lease::StateStore;
-use crate::sink::remote::{Coding, Describe, Field, Lookup, Options, Remote};
+use crate::sink::remote::{Coding, Describe, Field, Options, Remote};
 use crate::sink::transaction::RemoteTransaction;
 
 /// Only elastic tables have this column. A row with a value in it is not found by its id alone.
@@ -22,8 +22,8 @@ const PARTITION: &str = "partitionid";
 
 /// A Dataverse table as a [`Sink`]. [`Dataverse::sink`] makes one.
 ///
-/// It offers `upsert`, by the primary key or an alternate key, and `append`. Columns go by their logical names, and
-/// choices by their labels.
+/// It offers `upsert`, by the primary key or an alternate key, and `append`. Columns go by their logical or
+/// display names, choices by their labels, and lookups by their targets' ids or names.
 ///
 /// ```
 /// # use landfall_odata::{Credential, Dataverse};
@@ -37,8 +37,10 @@ const PARTITION: &str = "partitionid";
 pub struct DataverseSink {
     environment: Dataverse,
     table: String,
-    /// The column, the target table and the target's column.
-    lookups: Vec<[String; 3]>,
+    lookups: Vec<lookups::Setting>,
+    detects_duplicates: bool,
+    bypasses_plugins: bool,
+    impersonated: Option<String>,
     /// One of Landfall's columns, and the table's column for it.
     lineage: Vec<[String; 2]>,
     state: StateStore,
@@ -51,14 +53,6 @@ struct Key {
     entity_key_index_status: String,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Relationship {
-    referencing_attribute: String,
-    referenced_entity: String,
-    referencing_entity_navigation_property_name: Option<String>,
-}
-
 impl Dataverse {
     /// A table by its logical name, as a sink. Its bookkeeping and its lease are kept in `state`, under the name of a
     /// table that does not exist. Every pipeline that loads this table must be given the same one.
@@ -68,19 +62,12 @@ impl Dataverse {
             environment: self.clone(),
             table: table.into(),
             lookups: Vec::new(),
+            detects_duplicates: false,
+            bypasses_plugins: false,
+            impersonated: None,
             lineage: Vec::new(),
             state,
         }
-    }
-
-    async fn related<T: serde::de::DeserializeOwned>(
-        &self,
-        entity: &Entity,
-        what: &str,
-        select: &str,
-    ) -> Result<Vec<T>> {
-        let path = format!("EntityDefinitions(LogicalName={})/{what}", literal(&entity.logical_name));
-        self.definitions(&path, &[("$select", select.into())]).await
     }
 
     async fn takes(&self, entity: &Entity, message: &str) -> Result<bool> {
@@ -102,8 +89,7 @@ impl Dataverse {
 
 fn options(set: &OptionSet) -> Options {
     let labels = |option: &ChoiceOption| {
-        let labels = option.label.user_localized_label.iter().chain(&option.label.localized_labels);
-        let labels: Vec<_> = labels.map(|label| label.label.clone()).collect();
+        let labels: Vec<_> = option.label.texts().cloned().collect();
         let labels = if labels.is_empty() { vec![option.value.to_string()] } else { labels };
         labels.into_iter().map(|label| (option.value, label)).collect::<Vec<_>>()
     };
@@ -129,10 +115,29 @@ fn field(entity: &Entity, attribute: &Attribute, column: &Column) -> Field {
 }
 
 impl DataverseSink {
-    /// Fills a lookup column with the row of `table` that has the value in its column `key`. Without this, the values
-    /// of a lookup are ids.
+    /// Fills a lookup column with the row of `table` that has the value in its column `key`. Call it for each table
+    /// of a column that mixes targets. Without it, the values of a lookup are ids or primary names.
     pub fn lookup(mut self, column: impl Into<String>, table: impl Into<String>, key: impl Into<String>) -> Self {
-        self.lookups.push([column.into(), table.into(), key.into()]);
+        self.lookups.push(lookups::Setting { column: column.into(), table: table.into(), key: key.into() });
+        self
+    }
+
+    /// Whether the environment's duplicate detection rules apply. A row that one catches is rejected. By default they
+    /// do not, as in the Web API.
+    pub fn detect_duplicates(mut self, detect: bool) -> Self {
+        self.detects_duplicates = detect;
+        self
+    }
+
+    /// Whether custom plug-ins and workflows are skipped. The user needs `prvBypassCustomBusinessLogic`.
+    pub fn bypass_plugins(mut self, bypass: bool) -> Self {
+        self.bypasses_plugins = bypass;
+        self
+    }
+
+    /// Writes as the user with this Entra object id. The caller needs `prvActOnBehalfOfAnotherUser`.
+    pub fn impersonate(mut self, object_id: impl Into<String>) -> Self {
+        self.impersonated = Some(object_id.into());
         self
     }
 
@@ -148,75 +153,16 @@ impl DataverseSink {
         self
     }
 
-    /// The query for a target's id and, if another is named, its key.
-    async fn target(&self, own: &Query, table: &str, key: Option<&String>) -> Result<Query> {
-        let mut query = match (same(table, &own.name), key) {
-            (true, _) => own.clone(),
-            (_, Some(_)) => self.environment.describe(table).await?.query(&self.environment.root, true),
-            (_, None) => {
-                let mut entity = self.environment.find(table).await?;
-                let attribute_type_name = Some(super::entity::Wrapped { value: "UniqueidentifierType".into() });
-                let id = Attribute {
-                    logical_name: entity.primary_id_attribute.clone(),
-                    attribute_type_name,
-                    ..Attribute::default()
-                };
-                entity.attributes = vec![id];
-                entity.query(&self.environment.root, true)
-            }
-        };
-        query.columns = query.key.iter().chain(key).map(|name| query.column(name).cloned()).collect::<Result<_>>()?;
-        query.columns.dedup();
-        Ok(query)
-    }
-
-    async fn add_lookups(&self, entity: &Entity, query: &Query, fields: &mut [Field]) -> Result<()> {
-        let lookups: Vec<_> = entity.attributes.iter().filter(|attribute| attribute.is_lookup()).collect();
-        let names = || lookups.iter().map(|attribute| attribute.logical_name.as_str());
-        if let Some([name, ..]) = self.lookups.iter().find(|[name, ..]| !names().any(|known| same(known, name))) {
-            return Err(Error::config(format!("{} has no lookup {name:?}{}", query.name, suggestion(name, names()))));
-        }
-        let select = "ReferencingAttribute,ReferencedEntity,ReferencingEntityNavigationPropertyName";
-        let relationships: Vec<Relationship> =
-            self.environment.related(entity, "ManyToOneRelationships", select).await?;
-        for attribute in lookups {
-            let (name, targets) = (&attribute.logical_name, attribute.targets.as_deref().unwrap_or_default());
-            let Some(field) = fields.iter_mut().find(|field| field.def.name == *name && !field.def.generated) else {
-                continue;
-            };
-            let (table, key) = match (self.lookups.iter().find(|[column, ..]| same(column, name)), targets) {
-                (Some([_, table, key]), _) => (table, Some(key)),
-                (None, [only]) => (only, None),
-                _ => {
-                    field.def.unsupported =
-                        Some(format!("lookup to {} (name one with `lookup`)", targets.join(" or ")));
-                    continue;
-                }
-            };
-            // The owner has one relationship, to an abstract table, for both users and teams.
-            let leads_there = |relationship: &&Relationship| {
-                relationship.referencing_attribute == *name
-                    && (same(&relationship.referenced_entity, table)
-                        || (relationship.referenced_entity == "owner"
-                            && targets.iter().any(|target| same(target, table))))
-            };
-            let found = relationships.iter().find(leads_there);
-            match found.and_then(|relationship| relationship.referencing_entity_navigation_property_name.clone()) {
-                Some(navigation) => {
-                    let lookup = Lookup { navigation, target: self.target(query, table, key).await? };
-                    field.def.ty = if lookup.target.columns.len() == 1 { Type::Guid } else { Type::Text };
-                    field.coding = Coding::Lookup(Box::new(lookup));
-                }
-                None if key.is_some() => {
-                    return Err(Error::config(format!(
-                        "the lookup {name:?} leads to {}, not to {table:?}",
-                        targets.join(" or ")
-                    )));
-                }
-                None => field.def.unsupported = Some("lookup that the Web API cannot set".into()),
-            }
-        }
-        Ok(())
+    fn headers(&self) -> Result<Vec<(&'static str, String)>> {
+        let caller = self.impersonated.as_deref().map(uuid::Uuid::parse_str).transpose();
+        let caller =
+            caller.map_err(|_| Error::config("`impersonate` takes a user's Entra object id, which is a GUID"))?;
+        let headers = [
+            self.detects_duplicates.then(|| ("mscrm.suppressduplicatedetection", "false".into())),
+            self.bypasses_plugins.then(|| ("mscrm.bypassbusinesslogicexecution", "CustomSync,CustomAsync".into())),
+            caller.map(|id| ("callerobjectid", id.to_string())),
+        ];
+        Ok(headers.into_iter().flatten().collect())
     }
 
     fn add_lineage(&self, query: &Query, fields: &mut [Field]) -> Result<()> {
@@ -243,23 +189,32 @@ impl Describe for DataverseSink {
         let entity = environment.describe(&self.table).await?;
         let query = entity.query(&environment.root, true);
         let described = |column: &Column| {
-            let attribute = entity.attributes.iter().find(|attribute| attribute.logical_name == column.name)?;
-            column.annotation.is_none().then(|| field(&entity, attribute, column))
-        };
-        let mut fields: Vec<_> = query.columns.iter().filter_map(described).collect();
-        let mut states = Vec::new();
-        for subtype in ["Picklist", "State", "Status", "MultiSelectPicklist"] {
-            let coding = if subtype == "MultiSelectPicklist" { Coding::Choices } else { Coding::Choice };
-            for choice in environment.choices(&entity, subtype).await? {
-                let field = fields.iter_mut().find(|field| field.def.name == choice.logical_name);
-                if let Some((field, set)) = field.zip(choice.option_set) {
-                    states.extend(set.options().filter_map(|option| Some((option.value, option.state?))));
-                    (field.def.ty, field.coding) = (Type::Text, coding(options(&set)));
+            let attribute = entity.attributes.iter().find(|attribute| attribute.logical_name == column.name);
+            match attribute.filter(|_| column.annotation.is_none()) {
+                Some(attribute) => field(&entity, attribute, column),
+                // A source gives a lookup's table and name beside its id.
+                None => {
+                    let mut field = Field::new(column);
+                    field.def.generated = true;
+                    field
                 }
             }
+        };
+        let mut fields: Vec<_> = query.columns.iter().map(described).collect();
+        let mut states = Vec::new();
+        for subtype in ["Picklist", "State", "Status", "MultiSelectPicklist", "Boolean"] {
+            for choice in environment.choices(&entity, subtype).await? {
+                let field = fields.iter_mut().find(|field| field.def.name == choice.logical_name);
+                let Some((field, set)) = field.zip(choice.option_set) else { continue };
+                states.extend(set.options().filter_map(|option| Some((option.value, option.state?))));
+                field.def.labels = options(&set).0;
+                (field.def.ty, field.coding) = match subtype {
+                    "Boolean" => continue,
+                    "MultiSelectPicklist" => (Type::Text, Coding::Choices(options(&set))),
+                    _ => (Type::Text, Coding::Choice(options(&set))),
+                };
+            }
         }
-        self.add_lookups(&entity, &query, &mut fields).await?;
-        self.add_lineage(&query, &mut fields)?;
         let (keys, creates, updates, parallel) = futures::try_join!(
             environment.related::<Key>(&entity, "Keys", "KeyAttributes,EntityKeyIndexStatus"),
             environment.takes(&entity, "CreateMultiple"),
@@ -268,15 +223,23 @@ impl Describe for DataverseSink {
         )?;
         let active =
             keys.into_iter().filter(|key| key.entity_key_index_status == "Active").map(|key| key.key_attributes);
+        let keys: Vec<_> = [query.key.clone()].into_iter().chain(active).collect();
+        environment.add_lookups(&entity, &self.lookups, &keys, &mut fields).await?;
+        let currencies = environment.add_precisions(&entity, &mut fields).await?;
+        self.add_lineage(&query, &mut fields)?;
+        exports::add_headers(&entity, &query, &mut fields);
         let partitioned = query
             .column(PARTITION)
             .is_ok()
             .then(|| Query { key: vec![entity.primary_id_attribute.clone(), PARTITION.into()], ..query.clone() });
         Ok(Remote {
             service: environment.service.clone(),
-            keys: [query.key.clone()].into_iter().chain(active).collect(),
-            // An elastic table keeps the good rows of a bulk request that fails.
-            bulk: (creates && updates && partitioned.is_none()).then_some(entity.logical_name),
+            keys,
+            // An elastic table keeps the good rows of a bulk request that fails. Duplicate rules are not documented there.
+            bulk: (creates && updates && partitioned.is_none() && !self.detects_duplicates)
+                .then_some(entity.logical_name),
+            headers: self.headers()?,
+            currencies,
             states,
             partitioned,
             query,

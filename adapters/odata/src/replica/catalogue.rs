@@ -1,6 +1,6 @@
 //! The replica's metadata tables, as the Data Export Service laid them out, and the definitions read back from them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use landfall_core::polars::prelude::DataFrame;
 use landfall_core::{Batch, ColumnDef, Error, Field, Result, Type, Value, Values};
@@ -117,6 +117,8 @@ impl Catalogue {
             ("ChangeTrackingEnabled", Boolean),
             ("MetadataId", Text),
             ("Version", Integer),
+            ("Entity1LogicalName", Text),
+            ("Entity2LogicalName", Text),
         ];
         Self {
             options: Sheet::new("OptionSetMetadata", 5, &[&[ENTITY_NAME], &option, &LABEL]),
@@ -155,13 +157,14 @@ impl Catalogue {
         &mut self,
         environment: &Dataverse,
         entity: &Entity,
+        joined: Option<[String; 2]>,
         ids: &mut HashMap<String, Option<String>>,
     ) -> Result<()> {
         let name = Value::Text(&entity.logical_name);
         // Rows of columns that have gone are kept. The version tells the present ones from them.
         let names: Vec<_> = entity.attributes.iter().map(|attribute| attribute.logical_name.as_str()).collect();
         let version = Value::Integer((xxh3_64(names.join(",").as_bytes()) >> 1) as i64);
-        let tracked = entity.change_tracking_enabled.unwrap_or(false);
+        let tracked = entity.tracks_changes();
         self.entities.push(&[&[
             name,
             Value::Text(&entity.entity_set_name),
@@ -169,6 +172,8 @@ impl Catalogue {
             tracked.into(),
             Value::Text(&entity.metadata_id),
             version,
+            joined.as_ref().map(|[first, _]| &**first).into(),
+            joined.as_ref().map(|[_, second]| &**second).into(),
         ]]);
         for attribute in &entity.attributes {
             let (column, ty) = (Value::Text(&attribute.logical_name), attribute.attribute_type.as_deref());
@@ -226,8 +231,8 @@ impl Catalogue {
     }
 }
 
-/// The rows of a metadata table that belong to one entity, each as a function from a column's name to its text.
-fn rows_of<'a>(table: &'a DataFrame, entity: &str) -> Result<Vec<impl Fn(&str) -> Option<String> + use<'a>>> {
+/// The rows of a metadata table, each as a function from a column's name to its text.
+fn rows(table: &DataFrame) -> Result<Vec<impl Fn(&str) -> Option<String> + use<'_>>> {
     let columns = std::sync::Arc::new(Values::of_frame(table)?);
     let row = |row: usize| {
         let columns = columns.clone();
@@ -237,9 +242,20 @@ fn rows_of<'a>(table: &'a DataFrame, entity: &str) -> Result<Vec<impl Fn(&str) -
                 .map(|value| value.to_string())
         }
     };
-    Ok((0..table.height())
-        .map(row)
-        .filter(|row| row("EntityName").is_some_and(|name| name.eq_ignore_ascii_case(entity)))
+    Ok((0..table.height()).map(row).collect())
+}
+
+fn rows_of<'a>(table: &'a DataFrame, entity: &str) -> Result<Vec<impl Fn(&str) -> Option<String> + use<'a>>> {
+    let mut rows = rows(table)?;
+    rows.retain(|row| row("EntityName").is_some_and(|name| name.eq_ignore_ascii_case(entity)));
+    Ok(rows)
+}
+
+/// The stored many-to-many tables, each with the two that it joins.
+pub(super) fn intersects(entities: &DataFrame) -> Result<BTreeMap<String, [String; 2]>> {
+    let rows = rows(entities)?.into_iter();
+    Ok(rows
+        .filter_map(|row| Some((row("EntityName")?, [row("Entity1LogicalName")?, row("Entity2LogicalName")?])))
         .collect())
 }
 

@@ -4,7 +4,7 @@ mod catalogue;
 mod delete_log;
 mod stamps;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -54,6 +54,17 @@ pub struct Replica {
     parallel: usize,
     scan_every: Option<Duration>,
     max_delete_share: Option<f64>,
+    /// The columns that are left out, by table.
+    without: HashMap<String, Vec<String>>,
+    many_to_many: bool,
+    applies_new_columns: bool,
+}
+
+/// What a load asks of the service.
+#[derive(Clone, Copy)]
+enum Reach {
+    Changes,
+    Everything,
 }
 
 /// What [`Replica::load`] did, table by table.
@@ -92,6 +103,9 @@ impl Replica {
             parallel: 4,
             scan_every: None,
             max_delete_share: None,
+            without: HashMap::new(),
+            many_to_many: false,
+            applies_new_columns: false,
         }
     }
 
@@ -109,6 +123,24 @@ impl Replica {
     /// Adds a table with every version that a load sees, in `_valid_from` and `_valid_to`.
     pub fn history(self, name: &str) -> Self {
         self.with_table(name, true)
+    }
+
+    /// Leaves columns of a table out, such as `documentbody` of `annotation`. One that was copied before is kept as it is.
+    pub fn without(mut self, table: &str, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.without.entry(table.to_lowercase()).or_default().extend(columns.into_iter().map(Into::into));
+        self
+    }
+
+    /// Whether to add the table of each many-to-many relationship between the chosen tables. The default is not to.
+    pub fn many_to_many(mut self, add: bool) -> Self {
+        self.many_to_many = add;
+        self
+    }
+
+    /// Whether each load starts with [`Replica::sync_schema`]. The default is that a load changes no schema.
+    pub fn apply_new_columns(mut self, apply: bool) -> Self {
+        self.applies_new_columns = apply;
+        self
     }
 
     /// The schema of all the tables, on a server. The default is the user's own.
@@ -187,17 +219,18 @@ impl Replica {
             .build()
     }
 
-    fn query(&self, entity: &Entity) -> Query {
+    fn query(&self, entity: &Entity) -> Result<Query> {
         let mut query = entity.query(&self.environment.root, false);
+        query.without(self.without.get(&entity.logical_name).map_or(&[], Vec::as_slice))?;
         let id = query.columns.iter().find(|column| column.property == entity.primary_id_attribute).cloned();
         query.columns.retain(|column| column.name != "id" || column.property != entity.primary_id_attribute);
         query.columns.iter_mut().filter(|column| column.name == "id").for_each(|column| column.name = "id_2".into());
         query.columns.splice(0..0, id.map(|id| Column { name: "Id".into(), ..id }));
-        query
+        Ok(query)
     }
 
     fn table_pipeline(&self, entity: Entity, is_history: bool) -> Result<Pipeline> {
-        let (name, query) = (entity.logical_name.clone(), self.query(&entity));
+        let (name, query) = (entity.logical_name.clone(), self.query(&entity)?);
         let source = self.environment.table(&name).replicated(entity, query);
         let source = self.scan_every.into_iter().fold(source, |source, every| source.scan_keys_every(every));
         let builder = Pipeline::builder(&name)
@@ -240,8 +273,16 @@ impl Replica {
         Ok(std::mem::take(&mut *statements.lock().unwrap_or_else(PoisonError::into_inner)))
     }
 
-    async fn sync(&self, commit: bool) -> Result<()> {
-        let (mut catalogue, mut definitions, mut ids) = (Catalogue::new(), Vec::new(), HashMap::new());
+    fn has(&self, table: &str) -> bool {
+        self.tables.iter().any(|(name, _)| name == table)
+    }
+
+    /// Each table's definition, whether it is a history, and the two tables that it joins if it was added for them.
+    async fn entities(&self) -> Result<Vec<(Entity, bool, Option<[String; 2]>)>> {
+        if let Some(table) = self.without.keys().find(|table| !self.has(table)) {
+            return Err(Error::config(format!("`without` names {table:?}, which is not a table of the replica")));
+        }
+        let (mut entities, mut intersects) = (Vec::new(), BTreeMap::new());
         for (name, is_history) in &self.tables {
             let entity = self.environment.describe(name).await?;
             if entity.logical_name != *name {
@@ -250,16 +291,35 @@ impl Replica {
                     entity.logical_name
                 )));
             }
-            catalogue.add(&self.environment, &entity, &mut ids).await?;
+            if self.many_to_many {
+                for found in self.environment.many_to_many(&entity).await? {
+                    intersects
+                        .insert(found.intersect_entity_name, [found.entity1_logical_name, found.entity2_logical_name]);
+                }
+            }
+            entities.push((entity, *is_history, None));
+        }
+        for (name, joined) in intersects {
+            if !self.has(&name) && joined.iter().all(|table| self.has(table)) {
+                entities.push((self.environment.describe(&name).await?, false, Some(joined)));
+            }
+        }
+        Ok(entities)
+    }
+
+    async fn sync(&self, commit: bool) -> Result<()> {
+        let (mut catalogue, mut definitions, mut ids) = (Catalogue::new(), Vec::new(), HashMap::new());
+        for (entity, is_history, joined) in self.entities().await? {
+            catalogue.add(&self.environment, &entity, joined, &mut ids).await?;
             let column = |column: &Column| {
                 let mut def = ColumnDef::new(&column.name, column.ty().unwrap_or_default());
                 let attribute = entity.attributes.iter().find(|attribute| attribute.logical_name == column.name);
                 def.length = attribute.and_then(|attribute| attribute.max_length?.try_into().ok());
                 def
             };
-            let mut columns: Vec<_> = self.query(&entity).columns.iter().map(column).collect();
+            let mut columns: Vec<_> = self.query(&entity)?.columns.iter().map(column).collect();
             columns.splice(1..1, stamps::columns(ROW_STAMPS));
-            definitions.push((self.table_pipeline(entity, *is_history)?, columns));
+            definitions.push((self.table_pipeline(entity, is_history)?, columns));
         }
         definitions
             .push((self.log_pipeline("any")?, stamps::columns(LOG_STAMPS).chain(delete_log::columns()).collect()));
@@ -279,26 +339,47 @@ impl Replica {
         Ok(())
     }
 
-    /// Copies each table's changes, by the stored definitions, and changes no schema.
+    /// Copies each table's changes, by the stored definitions.
     ///
     /// One table's failure does not stop the others: the report has it. An error means that none could start.
     pub async fn load(&self) -> Result<ReplicaReport> {
+        self.load_tables(Reach::Changes).await
+    }
+
+    /// Loads every row again, and deletes those that are gone, as is needed after the environment has been restored.
+    pub async fn resync(&self) -> Result<ReplicaReport> {
+        self.load_tables(Reach::Everything).await
+    }
+
+    async fn load_tables(&self, reach: Reach) -> Result<ReplicaReport> {
+        if self.applies_new_columns {
+            self.sync_schema().await?;
+        }
         let catalogue = Catalogue::new();
         let entities = self.metadata_pipeline(&catalogue.entities)?.0.rows().await?;
         let attributes = self.metadata_pipeline(&catalogue.attributes)?.0.rows().await?;
-        let loads: Vec<_> = self
-            .tables
+        let mut tables = self.tables.clone();
+        for (name, joined) in catalogue::intersects(&entities)? {
+            if self.many_to_many && !self.has(&name) && joined.iter().all(|table| self.has(table)) {
+                tables.push((name, false));
+            }
+        }
+        let loads: Vec<_> = tables
             .iter()
             .map(|(name, is_history)| {
-                self.load_table(name, *is_history, catalogue::stored(name, &entities, &attributes))
+                self.load_table(name, *is_history, catalogue::stored(name, &entities, &attributes), reach)
             })
             .collect();
         let reports: Vec<_> = stream::iter(loads).buffered(self.parallel).collect().await;
-        Ok(ReplicaReport { tables: self.tables.iter().map(|(name, _)| name.clone()).zip(reports).collect() })
+        Ok(ReplicaReport { tables: tables.iter().map(|(name, _)| name.clone()).zip(reports).collect() })
     }
 
-    async fn load_table(&self, name: &str, is_history: bool, entity: Result<Entity>) -> Result<Report> {
-        let mut report = self.table_pipeline(entity?, is_history)?.run().await?;
+    async fn load_table(&self, name: &str, is_history: bool, entity: Result<Entity>, reach: Reach) -> Result<Report> {
+        let pipeline = self.table_pipeline(entity?, is_history)?;
+        let mut report = match reach {
+            Reach::Changes => pipeline.run().await?,
+            Reach::Everything => pipeline.resync().await?,
+        };
         let log = self
             .log_pipeline(name)?
             .run()

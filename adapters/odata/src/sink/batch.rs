@@ -7,17 +7,26 @@ use landfall_http::{Reply, StatusCode};
 use super::plan::{Verb, Write};
 
 /// A batch's content type and body. `url` gives the URL of an address.
-pub(super) fn request<'a>(writes: impl Iterator<Item = &'a Write>, url: impl Fn(&str) -> String) -> (String, String) {
+pub(super) fn request<'a>(
+    writes: impl Iterator<Item = &'a Write>,
+    headers: &[(&str, String)],
+    url: impl Fn(&str) -> String,
+) -> (String, String) {
+    let headers: String = headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
     let boundary = format!("batch_{}", uuid::Uuid::new_v4());
     let part = |write: &Write| {
         let (url, members) = (url(&write.address), write.members.join(","));
         let request = match write.verb {
-            Verb::Delete => format!("DELETE {url} HTTP/1.1\r\n\r\n"),
+            Verb::Delete => format!("DELETE {url} HTTP/1.1\r\n{headers}\r\n"),
             // Without the condition, a row that someone has just deleted would come back in part.
             Verb::Update => {
-                format!("PATCH {url} HTTP/1.1\r\nContent-Type: application/json\r\nIf-Match: *\r\n\r\n{{{members}}}")
+                format!(
+                    "PATCH {url} HTTP/1.1\r\n{headers}Content-Type: application/json\r\nIf-Match: *\r\n\r\n{{{members}}}"
+                )
             }
-            Verb::Create => format!("PATCH {url} HTTP/1.1\r\nContent-Type: application/json\r\n\r\n{{{members}}}"),
+            Verb::Create => {
+                format!("PATCH {url} HTTP/1.1\r\n{headers}Content-Type: application/json\r\n\r\n{{{members}}}")
+            }
         };
         format!(
             "--{boundary}\r\nContent-Type: application/http\r\nContent-Transfer-Encoding: binary\r\n\r\n{request}\r\n"

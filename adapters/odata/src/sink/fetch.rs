@@ -1,4 +1,4 @@
-//! Finds rows by key, and the rows that lookups name.
+//! Finds rows by key.
 //!
 //! Keys go in filters and never in paths, where Dataverse refuses characters such as `/`, `#` and `+`.
 
@@ -6,12 +6,12 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
-use landfall_core::names::{fold, quoted, trim};
 use landfall_core::polars::prelude::DataFrame;
-use landfall_core::{Batch, ColumnBuilder, Error, Result, Table, Type, Value, Values, Workers};
+use landfall_core::{Batch, ColumnBuilder, Error, Result, Table, Value, Values, Workers};
 use percent_encoding::utf8_percent_encode;
 
-use super::remote::{Coding, Field, Lookup, Remote, text};
+use super::lookup::Referents;
+use super::remote::{CURRENCY, Coding, Field, Remote, text};
 use crate::query::{Column, Query};
 use crate::read::Reader;
 use crate::service::ESCAPED;
@@ -21,10 +21,7 @@ use crate::service::ESCAPED;
 pub(super) struct Known {
     /// By the values of the table's key, as the pipeline was given them.
     pub rows: HashMap<Vec<String>, Found>,
-    /// For each lookup's navigation name and folded value, the id and the value of the rows that have it.
-    named: HashMap<(String, String), Vec<(String, String)>>,
-    /// For each lookup's navigation name and id, the value.
-    names: HashMap<(String, String), String>,
+    pub referents: Referents,
 }
 
 pub(super) struct Found {
@@ -34,28 +31,7 @@ pub(super) struct Found {
     pub cells: Vec<(Arc<str>, Option<String>)>,
 }
 
-/// A value of a lookup's target column as the service would spell it, if it is of that column's type.
-pub(super) fn as_key(lookup: &Lookup, given: &str) -> Option<String> {
-    let typed = text(Value::Text(trim(given)).convert(lookup.key().ty()?)?)?;
-    Some(if lookup.key().ty() == Some(Type::Guid) { typed.to_ascii_lowercase() } else { typed })
-}
-
-impl Known {
-    /// The id of the one row that a lookup's value names.
-    pub(super) fn id(&self, lookup: &Lookup, given: &str) -> Result<String, String> {
-        let (table, column, key) = (&lookup.target.name, &lookup.key().name, as_key(lookup, given));
-        let rows = key.as_ref().and_then(|key| self.named.get(&(lookup.navigation.clone(), fold(key))));
-        let exact: Vec<_> = rows.into_iter().flatten().filter(|(_, value)| Some(value) == key.as_ref()).collect();
-        match (key, rows.map_or(&[][..], Vec::as_slice), &exact[..]) {
-            (Some(id), ..) if lookup.is_by_id() => Ok(id),
-            (_, [(id, _)], _) | (_, _, [(id, _)]) => Ok(id.clone()),
-            (_, [], _) => Err(format!("finds no {table} whose {column} is {}", quoted(given))),
-            _ => Err(format!("finds more than one {table} whose {column} is {}", quoted(given))),
-        }
-    }
-}
-
-fn equals(column: &Column, text: Option<&str>) -> Result<String> {
+pub(super) fn equals(column: &Column, text: Option<&str>) -> Result<String> {
     Ok(format!("{} eq {}", column.property, text.map_or(Ok("null".into()), |text| column.literal(text))?))
 }
 
@@ -78,9 +54,10 @@ impl Remote {
     }
 
     /// The rows that meet any of some conditions, each of which has `tests` comparisons.
-    async fn find(&self, query: Query, conditions: BTreeSet<String>, tests: usize) -> Result<Vec<Batch>> {
+    pub(super) async fn find(&self, query: Query, conditions: BTreeSet<String>, tests: usize) -> Result<Vec<Batch>> {
         // Dataverse takes 500 comparisons and 32,768 characters. Others commonly stop at 100 nodes and 2,048.
         let (most_tests, longest) = if query.is_dataverse { (450, 30_000_usize) } else { (16, 1900) };
+        let most_tests = if query.takes_or || tests == 1 { most_tests } else { tests };
         let room = longest.saturating_sub(query.url(&[], true).as_str().len());
         let mut filters: Vec<(String, usize, usize)> = Vec::new();
         for condition in conditions {
@@ -96,38 +73,6 @@ impl Remote {
         let reader = self.reader(query);
         let reads = stream::iter(filters).map(move |(filter, ..)| reader.matching(Some(filter)));
         reads.flatten_unordered(self.parallel).try_collect().await
-    }
-
-    /// Learns the id and the key of a lookup's targets, which are asked for by one of the two.
-    async fn learn(&self, lookup: &Lookup, by: &Column, values: HashSet<String>, known: &mut Known) -> Result<()> {
-        let conditions = values.iter().map(|value| equals(by, Some(value))).collect::<Result<_>>()?;
-        let is_by_key = by == lookup.key();
-        for batch in self.find(lookup.target.clone(), conditions, 1).await? {
-            for (id, key) in batch.values(0).zip(batch.values(1)).filter_map(|(id, key)| text(id).zip(text(key))) {
-                // One row found by its id does not show that no other has its key.
-                if is_by_key {
-                    let rows = known.named.entry((lookup.navigation.clone(), fold(&key))).or_default();
-                    rows.extend(rows.iter().all(|row| row.0 != id).then(|| (id.clone(), key.clone())));
-                }
-                known.names.insert((lookup.navigation.clone(), id), key);
-            }
-        }
-        Ok(())
-    }
-
-    /// Finds the rows that the lookups in a frame name.
-    pub(super) async fn resolve(&self, rows: &DataFrame, known: &mut Known) -> Result<()> {
-        for field in &self.fields {
-            if let (Coding::Lookup(lookup), Ok(column)) = (&field.coding, rows.column(&field.def.name))
-                && !lookup.is_by_id()
-            {
-                let mut keys: HashSet<_> =
-                    column.str()?.iter().flatten().filter_map(|given| as_key(lookup, given)).collect();
-                keys.retain(|key| !known.named.contains_key(&(lookup.navigation.clone(), fold(key))));
-                self.learn(lookup, lookup.key(), keys, known).await?;
-            }
-        }
-        Ok(())
     }
 
     /// A query for these columns and then the entity's key.
@@ -148,11 +93,10 @@ impl Remote {
     ) -> Result<DataFrame> {
         for (at, name) in columns.iter().enumerate() {
             if let Coding::Lookup(lookup) = &self.field(name)?.coding
-                && !lookup.is_by_id()
+                && lookup.by_key
             {
-                let mut ids: HashSet<_> = batches.iter().flat_map(|batch| batch.values(at)).filter_map(text).collect();
-                ids.retain(|id| !known.names.contains_key(&(lookup.navigation.clone(), id.clone())));
-                self.learn(lookup, &lookup.target.columns[0], ids, known).await?;
+                let ids = batches.iter().flat_map(|batch| batch.values(at)).filter_map(text).collect();
+                self.learn_names(lookup, ids, &mut known.referents).await?;
             }
         }
         let (remote, key, columns, mut taken) = (self.clone(), key.to_vec(), columns.to_vec(), std::mem::take(known));
@@ -201,20 +145,27 @@ impl Remote {
         keys: &DataFrame,
         known: &mut Known,
     ) -> Result<DataFrame> {
-        self.resolve(keys, known).await?;
+        self.resolve(keys, &mut known.referents).await?;
         let fields = keys.columns().iter().map(|column| self.field(column.name())).collect::<Result<Vec<_>>>()?;
         let values = Values::of_frame(keys)?;
         // A key that the service cannot hold has no row.
         let condition = |row| {
             let test = |(field, values): (&&Field, &Values)| {
-                let text = self.encode(field, values.get(row), |lookup, given| known.id(lookup, given)).ok()?;
+                let id = |lookup: &_, given: &str| Ok(known.referents.one(lookup, given, None)?.id);
+                let text = self.encode(field, values.get(row), None, id).ok()?;
                 equals(&field.column, text.as_deref()).ok()
             };
             Some(fields.iter().zip(&values).map(test).collect::<Option<Vec<_>>>()?.join(" and "))
         };
         let conditions = (0..keys.height()).filter_map(condition).collect();
-        let batches = self.find(self.select(columns)?, conditions, fields.len()).await?;
-        self.frame(&table.key, columns, batches, known).await
+        // A write of money must know the row's currency.
+        let is_money = |name: &String| self.field(name).is_ok_and(|field| matches!(field.coding, Coding::Money(_)));
+        let mut fetched = columns.to_vec();
+        fetched.extend(
+            (columns.iter().any(is_money) && columns.iter().all(|name| name != CURRENCY)).then(|| CURRENCY.into()),
+        );
+        let batches = self.find(self.select(&fetched)?, conditions, fields.len()).await?;
+        Ok(self.frame(&table.key, &fetched, batches, known).await?.select(columns)?)
     }
 
     pub(super) fn scan(self: Arc<Self>, columns: Vec<String>) -> Result<BoxStream<'static, Result<DataFrame>>> {
@@ -228,13 +179,13 @@ impl Remote {
 }
 
 /// What the pipeline sees in place of a coded value.
-fn shown(field: &Field, text: &str, known: &Known) -> Option<String> {
+pub(super) fn shown(field: &Field, text: &str, known: &Known) -> Option<String> {
     match &field.coding {
         Coding::Choice(options) => Some(options.label(text).into()),
         Coding::Choices(options) => {
             Some(text.split(',').map(|value| options.label(value)).collect::<Vec<_>>().join("; "))
         }
-        Coding::Lookup(lookup) => known.names.get(&(lookup.navigation.clone(), text.into())).cloned(),
+        Coding::Lookup(lookup) if lookup.by_key => known.referents.name(lookup, text),
         _ => None,
     }
 }

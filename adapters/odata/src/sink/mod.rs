@@ -7,8 +7,10 @@
 mod batch;
 mod fetch;
 pub(crate) mod lease;
+mod lookup;
 mod plan;
 pub(crate) mod remote;
+mod respell;
 mod send;
 pub(crate) mod transaction;
 
@@ -56,6 +58,8 @@ impl Describe for ODataSink {
             keys: vec![query.key.clone()],
             query,
             bulk: None,
+            headers: Vec::new(),
+            currencies: Default::default(),
             states: Vec::new(),
             partitioned: None,
             parallel: 1,

@@ -3,15 +3,16 @@
 use std::collections::HashMap;
 
 use landfall_core::chrono::Utc;
-use landfall_core::names::{KEY, fold, is_reserved};
+use landfall_core::names::{KEY, fold, is_reserved, quoted};
 use landfall_core::polars::prelude::DataFrame;
 use landfall_core::{Change, Error, RefusedRow, Result, Table, Values};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::fetch::{Known, as_key, keys_of};
-use super::remote::{Coding, Field, Lookup, Remote, text};
+use super::fetch::{Known, keys_of};
+use super::lookup::Referent;
+use super::remote::{CURRENCY, Coding, Field, Lookup, Remote, text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -57,8 +58,8 @@ type Refusal = (Option<String>, String);
 struct Planner<'a> {
     remote: &'a Remote,
     known: &'a Known,
-    /// The address of each new row, by a lookup's navigation name and the folded value that would name the row.
-    new: HashMap<(&'a str, String), String>,
+    /// The new rows, by a lookup's column and the folded value that would name them.
+    new: HashMap<(&'a str, String), Vec<Referent>>,
 }
 
 /// A GUID that ends with the time. Dataverse sorts GUIDs by their end, and is faster when new ones come last.
@@ -71,7 +72,6 @@ impl<'a> Planner<'a> {
     fn new_addresses(&mut self, table: &Table, rows: &DataFrame) -> Result<Vec<String>> {
         let query = &self.remote.query;
         let addresses: Vec<_> = match (table.key == [KEY], rows.select(&query.key)) {
-            (true, Ok(_)) => return Err(Error::config("`append` makes its own ids; rename the source's id column")),
             (true, _) => {
                 let id = |key: &Vec<String>| Uuid::from_u128(xxh3_128(key[0].as_bytes())).to_string();
                 keys_of(rows, &table.key)?.iter().map(id).collect()
@@ -84,17 +84,35 @@ impl<'a> Planner<'a> {
             _ => (0..rows.height()).map(|_| new_id()).collect(),
         };
         for field in &self.remote.fields {
-            if let Coding::Lookup(lookup) = &field.coding
-                && lookup.target.url == query.url
-                && let Ok(keys) = rows.column(&lookup.key().name)
-            {
-                let keys = Values::new(keys)?;
-                let entry =
-                    |(key, address): (_, &String)| Some(((&*lookup.navigation, fold(&text(key)?)), address.clone()));
-                self.new.extend(keys.iter().zip(&addresses).filter_map(entry));
+            let Coding::Lookup(lookup) = &field.coding else { continue };
+            let Some(target) = lookup.targets.iter().position(|target| target.query.url == query.url) else { continue };
+            let naming = lookup.targets[target].query.columns.iter().skip(lookup.by_key.into());
+            for column in naming.filter_map(|column| rows.column(&column.name).ok()) {
+                for (name, id) in Values::new(column)?.iter().map(text).zip(&addresses) {
+                    let Some(folded) = name.as_deref().map(fold) else { continue };
+                    self.new.entry((&lookup.column, folded)).or_default().push(Referent {
+                        id: id.clone(),
+                        target,
+                        name,
+                    });
+                }
             }
         }
         Ok(addresses)
+    }
+
+    /// The row that a lookup's value names, and whether it is only now created.
+    fn referent(&self, lookup: &Lookup, given: &str, now: Option<&str>) -> Result<(Referent, bool), String> {
+        let stored = self.known.referents.one(lookup, given, now);
+        let is_other = |new: &Referent| self.known.referents.matching(lookup, given).iter().any(|row| row.id != new.id);
+        match lookup.spellings(given).find_map(|spelling| self.new.get(&(&*lookup.column, spelling))) {
+            Some(_) if stored.as_ref().is_ok_and(|row| Some(&*row.id) == now) => Ok((stored?, false)),
+            Some(new) if new.len() > 1 || is_other(&new[0]) => {
+                Err(format!("finds more than one row that is called {}, with those of this load", quoted(given)))
+            }
+            Some(new) => Ok((new[0].clone(), true)),
+            None => Ok((stored?, false)),
+        }
     }
 
     /// Adds a row's values to its write, less those that the service has already.
@@ -109,15 +127,29 @@ impl<'a> Planner<'a> {
         let has_state = columns
             .iter()
             .any(|(field, values)| field.column.name == "statecode" && !values.get(draft.row.1).is_blank());
+        let now = |name: &str| stored.iter().find(|cell| *cell.0 == *name).and_then(|cell| cell.1.as_deref());
+        let named_currency = columns.iter().find_map(|(field, values)| match &field.coding {
+            Coding::Lookup(lookup) if lookup.column == CURRENCY => {
+                self.known.referents.one(lookup, &text(values.get(draft.row.1))?, now(CURRENCY)).ok()
+            }
+            _ => None,
+        });
+        let currency = named_currency.as_ref().map(|currency| &*currency.id).or(now(CURRENCY));
+        let mut is_outdated = false;
         for (field, values) in columns {
-            let (name, mut awaited) = (&field.def.name, None);
+            let (name, mut awaited, mut target) = (&field.def.name, None, 0);
             let id = |lookup: &Lookup, given: &str| {
-                awaited =
-                    as_key(lookup, given).and_then(|key| self.new.get(&(&*lookup.navigation, fold(&key))).cloned());
-                awaited.clone().map_or_else(|| self.known.id(lookup, given), Ok)
+                let (row, is_new) = self.referent(lookup, given, now(name))?;
+                target = row.target;
+                awaited = is_new.then(|| row.id.clone());
+                Ok(row.id)
             };
             let refusal = |why: String| (Some(name.clone()), format!("column {name:?} {why}"));
-            let text = self.remote.encode(field, values.get(draft.row.1), id).map_err(refusal)?;
+            let text = self.remote.encode(field, values.get(draft.row.1), currency, id).map_err(refusal)?;
+            if matches!(field.coding, Coding::Exported) {
+                is_outdated = text.is_some() && text.as_deref() != now(name);
+                continue;
+            }
             let is_bound = matches!(field.coding, Coding::Lookup(_));
             if stored.iter().any(|cell| *cell.0 == **name && cell.1 == text)
                 || (text.is_none() && (field.ignores_empty || (creates && (is_bound || !field.on_create))))
@@ -141,7 +173,7 @@ impl<'a> Planner<'a> {
                 members.extend((starts_inactive || !creates).then(|| format!(r#""statecode":{state}"#)));
             }
             is_changed |= !is_reserved(name);
-            let member = field.member(text.as_deref());
+            let member = field.member(text.as_deref(), target);
             match awaited {
                 // The service would ignore the value and say nothing.
                 _ if !creates && !field.on_update => return Err(refusal("cannot be changed once it is set".into())),
@@ -151,6 +183,10 @@ impl<'a> Planner<'a> {
                 Some(address) => draft.waiting.push((member, address)),
                 None => draft.write.members.push(member),
             }
+        }
+        if is_outdated && is_changed {
+            let fate = if creates { "deleted" } else { "changed" };
+            return Err((None, format!("the row was {fate} in Dataverse after this export; export it again")));
         }
         // Lineage alone is not worth a write.
         draft.write.members.retain(|_| is_changed);

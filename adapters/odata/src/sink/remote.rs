@@ -1,5 +1,7 @@
 //! What a service says of a table, and how each column's values are written to it.
 
+use std::collections::HashMap;
+
 use async_trait::async_trait;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE;
@@ -9,6 +11,11 @@ use landfall_core::{ColumnDef, Error, Result, SECOND, Table, Type, Value};
 use crate::metadata::Shape;
 use crate::query::{Column, Query};
 use crate::service::Service;
+
+/// The lookup that gives all the money in a Dataverse row its currency.
+pub(crate) const CURRENCY: &str = "transactioncurrencyid";
+/// The column for the `modifiedon` that a row had when it was exported to Excel.
+pub(crate) const EXPORTED: &str = "modifiedon_when_exported";
 
 #[async_trait]
 pub(crate) trait Describe: Send + Sync {
@@ -23,12 +30,23 @@ pub(crate) struct Remote {
     pub keys: Vec<Vec<String>>,
     /// The entity type, if it takes Dataverse's bulk actions.
     pub bulk: Option<String>,
+    /// What is sent with each write.
+    pub headers: Vec<(&'static str, String)>,
+    pub currencies: Currencies,
     /// The state that each of Dataverse's statuses belongs to.
     pub states: Vec<(i64, i64)>,
     /// For an elastic table, the query with the partition as the last part of its key.
     pub partitioned: Option<Query>,
     /// How many requests the service would like at once.
     pub parallel: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Currencies {
+    /// The decimal places of each, by id.
+    pub places: HashMap<String, usize>,
+    /// The one for a row that names none.
+    pub base: Option<String>,
 }
 
 pub(crate) struct Field {
@@ -47,31 +65,38 @@ pub(crate) enum Coding {
     Plain,
     /// The service would round a number with more places than this.
     Places(usize),
+    /// The same with the places of the row's currency, or with these if it is not known.
+    Money(usize),
+    /// It is never written. A row is only changed if this is still its `modifiedon`.
+    Exported,
     /// The service would cut off a fraction of a second.
     WholeSeconds,
     Choice(Options),
     /// Several labels, with semicolons between them.
     Choices(Options),
-    Lookup(Box<Lookup>),
+    Lookup(Lookup),
 }
 
 /// The value and a label of each option. Where an option is listed in several languages, the user's comes first.
 pub(crate) struct Options(pub Vec<(i64, String)>);
 
 pub(crate) struct Lookup {
-    /// The name that is bound.
-    pub navigation: String,
-    /// The target's id and then, unless rows are named by that, the column that they are named by.
-    pub target: Query,
+    pub column: String,
+    pub targets: Vec<LookupTarget>,
+    /// Whether rows are named, and shown, only by a column that a setting names. Otherwise an id names one too.
+    pub by_key: bool,
 }
 
-impl Lookup {
-    pub(super) fn key(&self) -> &Column {
-        &self.target.columns[self.target.columns.len() - 1]
-    }
+pub(crate) struct LookupTarget {
+    /// The name that is bound.
+    pub navigation: String,
+    /// The table's id, and then any column that names its rows.
+    pub query: Query,
+}
 
-    pub(super) fn is_by_id(&self) -> bool {
-        self.target.columns.len() == 1
+impl LookupTarget {
+    pub(crate) fn name_column(&self) -> Option<&Column> {
+        self.query.columns.get(1)
     }
 }
 
@@ -153,16 +178,23 @@ impl Remote {
         &self,
         field: &Field,
         value: Value<'_>,
+        currency: Option<&str>,
         id: impl FnOnce(&Lookup, &str) -> Result<String, String>,
     ) -> Result<Option<String>, String> {
         let is_coded = matches!(field.coding, Coding::Choice(_) | Coding::Choices(_) | Coding::Lookup(_));
         // Dataverse has no empty text.
         let is_empty = (self.query.is_dataverse && value == Value::Text("")) || (is_coded && value.is_blank());
         let Some(text) = text(value).filter(|_| !is_empty) else { return Ok(None) };
+        let currency = currency.or(self.currencies.base.as_deref()).and_then(|id| self.currencies.places.get(id));
+        let (most, whose) = match (&field.coding, currency) {
+            (Coding::Money(_), Some(places)) => (*places, " in this row's currency"),
+            (Coding::Money(places) | Coding::Places(places), _) => (*places, ""),
+            _ => (usize::MAX, ""),
+        };
+        if text.split_once('.').is_some_and(|(_, places)| places.len() > most) {
+            return Err(format!("keeps {most} decimal places{whose}, and would round {text}"));
+        }
         Ok(Some(match (&field.coding, value) {
-            (Coding::Places(most), _) if text.split_once('.').is_some_and(|(_, places)| places.len() > *most) => {
-                return Err(format!("keeps {most} decimal places, and would round {text}"));
-            }
             (Coding::WholeSeconds, Value::Timestamp(micros) | Value::TimestampUtc(micros)) if micros % SECOND != 0 => {
                 return Err(format!("keeps whole seconds, and would cut {value}"));
             }
@@ -172,8 +204,11 @@ impl Remote {
                 let is_numbers = text.split(',').all(|part| part.trim().parse::<i64>().is_ok());
                 let separator = if is_numbers && options.value(&text).is_err() { ',' } else { ';' };
                 let labels = text.split(separator).filter(|label| !label.trim().is_empty());
-                let values =
-                    labels.map(|label| options.value(label)).collect::<Result<std::collections::BTreeSet<_>, _>>()?;
+                let value = |label: &str| match label.trim().parse() {
+                    Ok(number) if separator == ',' && options.0.iter().any(|(known, _)| *known == number) => Ok(number),
+                    _ => options.value(label),
+                };
+                let values = labels.map(value).collect::<Result<std::collections::BTreeSet<_>, _>>()?;
                 values.iter().map(i64::to_string).collect::<Vec<_>>().join(",")
             }
             (Coding::Lookup(lookup), _) => id(lookup, &text)?,
@@ -186,13 +221,13 @@ impl Remote {
 }
 
 impl Field {
-    /// The member of an entity's JSON that sets this column to an encoded value.
-    pub(super) fn member(&self, text: Option<&str>) -> String {
+    /// The member of an entity's JSON that sets this column to an encoded value, which a lookup has in `target`.
+    pub(super) fn member(&self, text: Option<&str>, target: usize) -> String {
         let json = |text: &str| serde_json::Value::from(text).to_string();
         let (name, value) = match (&self.coding, &self.column.shape) {
             (Coding::Lookup(lookup), _) => {
-                let set = lookup.target.set();
-                (format!("{}@odata.bind", lookup.navigation), text.map(|id| json(&format!("/{set}({id})"))))
+                let LookupTarget { navigation, query } = &lookup.targets[target];
+                (format!("{navigation}@odata.bind"), text.map(|id| json(&format!("/{}({id})", query.set()))))
             }
             (_, shape) => {
                 let is_bare = matches!(

@@ -9,11 +9,14 @@ use landfall_http::{Reply, StatusCode, Url};
 use super::batch;
 use super::plan::{Verb, Write};
 use super::remote::Remote;
-use crate::service::{reason, successful};
+use crate::service::{code, reason, successful};
 
 /// Microsoft advises 100 to 1,000 rows. Fewer lose less time to a bad row.
 const MOST_ROWS: usize = 200;
 const MOST_BYTES: usize = 4 << 20;
+
+/// A duplicate detection rule has caught the row. It can come with a 500.
+const DUPLICATE: &str = "0x80040333";
 
 /// A write, and its index among all.
 type Numbered<'a> = (usize, &'a Write);
@@ -74,7 +77,7 @@ impl Remote {
     /// A URL under the service's root, with the options of the entity set's own.
     fn url(&self, path: &str) -> Result<Url> {
         let mut url =
-            self.query.url.join(path).map_err(|cause| Error::internal("a path is not valid").caused_by(cause))?;
+            self.query.root.join(path).map_err(|cause| Error::internal("a path is not valid").caused_by(cause))?;
         url.set_query(self.query.url.query());
         Ok(url)
     }
@@ -98,7 +101,8 @@ impl Remote {
         };
         let body = format!(r#"{{"Targets":[{}]}}"#, chunk.iter().map(target).collect::<Vec<_>>().join(","));
         let action = if verb == Verb::Create { "UpsertMultiple" } else { "UpdateMultiple" };
-        let reply = self.service.offer(self.url(&format!("{set}/Microsoft.Dynamics.CRM.{action}"))?, body).await;
+        let reply =
+            self.service.offer(self.url(&format!("{set}/Microsoft.Dynamics.CRM.{action}"))?, body, &self.headers).await;
         Ok(reply.is_ok_and(|reply| reply.status.is_success()))
     }
 
@@ -107,13 +111,15 @@ impl Remote {
         let (url, set) = (self.url("$batch")?, &self.query.url);
         let start = if self.query.is_dataverse { set.path() } else { self.query.set() };
         let options = set.query().map(|query| format!("?{query}")).unwrap_or_default();
-        let (content_type, body) =
-            batch::request(writes.iter().map(|(_, write)| *write), |address| format!("{start}({address}){options}"));
+        let (content_type, body) = batch::request(writes.iter().map(|(_, write)| *write), &self.headers, |address| {
+            format!("{start}({address}){options}")
+        });
         // Dataverse wants to be asked for JSON, and answers in parts all the same. Others take the client at its word.
         let accept = if self.query.is_dataverse { "application/json" } else { "multipart/mixed" };
         let headers =
             [("accept", accept.into()), ("content-type", content_type), ("prefer", "odata.continue-on-error".into())];
-        let reply = self.service.post(url.clone(), body, &headers).await?;
+        // Dataverse reads some headers from the parts, and the caller only from the whole.
+        let reply = self.service.post(url.clone(), body, &[&headers[..], &self.headers].concat()).await?;
         match batch::replies(&reply).await? {
             // A service that stops at an error may give that reply alone, which could be to any of the writes.
             Some(replies) if writes.len() > 1 && replies.len() == 1 && !replies[0].status.is_success() => {
@@ -138,7 +144,10 @@ impl Remote {
                 match reply.status.as_u16() {
                     200..=299 => {}
                     404 if write.verb == Verb::Delete => {}
-                    status if tries < retries(status, client.policy().retries) => {
+                    status
+                        if tries < retries(status, client.policy().retries)
+                            && code(reply).as_deref() != Some(DUPLICATE) =>
+                    {
                         pause = pause.max(reply.retry_after().unwrap_or_default()).max(backoff);
                         again.push((index, write));
                     }

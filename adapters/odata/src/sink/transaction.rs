@@ -95,7 +95,7 @@ impl RemoteTransaction {
         let remote = self.remote().await?;
         remote.check_key(table)?;
         for change in changes {
-            remote.resolve(change.rows(), &mut self.known).await?;
+            remote.resolve(change.rows(), &mut self.known.referents).await?;
         }
         let (known, table, planned) = (std::mem::take(&mut self.known), table.clone(), changes.to_vec());
         let previews = self.lease.is_none();
@@ -151,6 +151,13 @@ impl Transaction for RemoteTransaction {
             (_, Some(open)) => open.fetch(table, columns, keys).await,
             (_, None) => self.store.sink.begin(Access::Read).await?.fetch(table, columns, keys).await,
         }
+    }
+
+    async fn respell(&mut self, table: &Table, rows: DataFrame) -> Result<DataFrame> {
+        let remote = self.remote().await?;
+        remote.check_key(table)?;
+        self.flush().await?;
+        remote.respell(table, rows, &mut self.known).await
     }
 
     async fn scan<'a>(

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Clearance;
-use super::model::{Kind, Table};
+use super::model::{Kind, Table, overlay};
 use super::serve::{Call, Refusal};
 use crate::filter::{Filter, Operand};
 
@@ -13,9 +13,15 @@ fn metadata_id(name: &str) -> String {
     super::guid(name.bytes().fold(7, |id: u64, byte| id.wrapping_mul(31).wrapping_add(byte.into())))
 }
 
-fn option(value: usize, label: &str) -> Value {
+/// A text in English, and a made-up French one.
+pub(super) fn labels(label: &str) -> Value {
     let english = json!({ "Label": label, "LanguageCode": 1033 });
-    json!({ "Value": value, "Label": { "LocalizedLabels": [english, { "Label": format!("{label} (fr)"), "LanguageCode": 1036 }], "UserLocalizedLabel": english } })
+    let french = json!({ "Label": format!("{label} (fr)"), "LanguageCode": 1036 });
+    json!({ "LocalizedLabels": [english, french], "UserLocalizedLabel": english })
+}
+
+fn option(value: usize, label: &str) -> Value {
+    json!({ "Value": value, "Label": labels(label) })
 }
 
 /// A column's subtype, the properties that every attribute has, and those of the subtype.
@@ -28,7 +34,7 @@ fn attribute(table: &Table, name: &str, kind: &Kind) -> (&'static str, Value, Va
         option["State"] = state.into();
         option
     };
-    let (subtype, type_name, own) = match kind {
+    let (subtype, type_name, mut own) = match kind {
         Kind::Text(length) => ("String", "String", json!({ "MaxLength": length })),
         Kind::Memo(length) => ("Memo", "Memo", json!({ "MaxLength": length })),
         Kind::Integer => ("Integer", "Integer", json!({})),
@@ -53,7 +59,8 @@ fn attribute(table: &Table, name: &str, kind: &Kind) -> (&'static str, Value, Va
         Kind::Image => ("Image", "Image", json!({})),
         Kind::NameOf(_) => ("", "Virtual", json!({})),
     };
-    let common = json!({
+    let mut common = json!({
+        "DisplayName": null,
         "MetadataId": metadata_id(&local),
         "LogicalName": name,
         "SchemaName": name,
@@ -67,19 +74,28 @@ fn attribute(table: &Table, name: &str, kind: &Kind) -> (&'static str, Value, Va
         "IsValidForUpdate": table.is_writable(table.position(name).unwrap()).1,
         "IsValidODataAttribute": !matches!(kind, Kind::NameOf(_)) && table.position(name).unwrap() >= table.inherited,
     });
+    for (member, value) in table.attributes.get(name).and_then(Value::as_object).into_iter().flatten() {
+        for known in [&mut common, &mut own].into_iter().filter_map(|members| members.get_mut(member)) {
+            *known = value.clone();
+        }
+    }
     (subtype, common, own)
 }
 
 fn entity(table: &Table) -> Value {
-    json!({
+    let mut entity = json!({
+        "DisplayName": labels(&(table.name[..1].to_uppercase() + &table.name[1..])),
+        "IsIntersect": false,
         "MetadataId": metadata_id(&table.name),
         "LogicalName": table.name,
         "SchemaName": table.name,
         "EntitySetName": table.set,
         "PrimaryIdAttribute": table.columns[0].0,
-        "PrimaryNameAttribute": table.columns.iter().find(|(_, kind)| matches!(kind, Kind::Text(_))).map(|(name, _)| name),
+        "PrimaryNameAttribute": table.primary_name().map(|column| &table.columns[column].0),
         "ChangeTrackingEnabled": table.tracked,
-    })
+    });
+    overlay(&mut entity, &table.entity);
+    entity
 }
 
 /// Applies `$filter`, `$select` and `$expand`. An option set comes only when it is expanded.
@@ -131,6 +147,12 @@ pub(super) fn answer(tables: &[Table], path: &str, call: &Call) -> Result<Value,
             let key = |key| json!({ "LogicalName": format!("{}_key", table.name), "KeyAttributes": names(key), "EntityKeyIndexStatus": "Active" });
             table.keys.iter().map(key).collect()
         }
+        ("/ManyToManyRelationships", _) => {
+            let joins =
+                |it: &&Value| it["Entity1LogicalName"] == *table.name || it["Entity2LogicalName"] == *table.name;
+            tables.iter().flat_map(|table| &table.many_to_many).filter(joins).cloned().collect()
+        }
+        ("/ManyToOneRelationships", _) if table.many_to_one.is_some() => table.many_to_one.clone().unwrap_or_default(),
         ("/ManyToOneRelationships", _) => {
             let of = |column: usize| {
                 table.navigations(column).into_iter().map(move |(navigation, target)| {
@@ -175,8 +197,10 @@ pub(super) fn rights(tables: &[Table], clearance: Clearance, path: &str, call: &
         }
         "Microsoft.Dynamics.CRM.RetrievePrincipalAttributePrivileges()" => {
             let granted = tables.iter().filter(|_| clearance == Clearance::Profile);
-            let ids = granted
-                .flat_map(|table| table.secured.iter().map(|name| metadata_id(&format!("{}_{name}", table.name))));
+            let id = |table: &Table, name: &String| {
+                attribute(table, name, &table.columns[table.position(name).unwrap()].1).1["MetadataId"].take()
+            };
+            let ids = granted.flat_map(|table| table.secured.iter().map(move |name| id(table, name)));
             let privilege = |id| json!({ "AttributeId": id, "CanCreate": 4, "CanRead": 4, "CanUpdate": 4 });
             Ok(json!({ "AttributePrivileges": ids.map(privilege).collect::<Vec<_>>() }))
         }

@@ -5,8 +5,10 @@
 mod batch;
 mod definitions;
 mod model;
+mod recorded;
 mod rows;
 mod serve;
+mod standard;
 mod values;
 mod writes;
 
@@ -15,6 +17,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 pub use model::{Kind, Table};
+pub use standard::CURRENCIES;
 
 use crate::entra::Entra;
 pub use crate::entra::{CLIENT_ID, CLIENT_SECRET, FIXED_TOKEN, TENANT};
@@ -63,6 +66,8 @@ pub struct Switches {
     pub forbids_message_filters: bool,
     /// A value on which a plug-in fails, so that writing a row with it answers 500.
     pub fails_on: Option<&'static str>,
+    /// A value that a duplicate detection rule catches in a new row, where a request asks for the rules.
+    pub duplicates_on: Option<&'static str>,
     /// Whether the user may read secured columns.
     pub clearance: Clearance,
     /// Whether the first read that tracks changes has the annotations that were asked for.
@@ -84,6 +89,7 @@ impl Default for Switches {
             gives_only_the_failure: false,
             forbids_message_filters: false,
             fails_on: None,
+            duplicates_on: None,
             clearance: Clearance::None,
             annotates_first_tracked_read: true,
         }
@@ -120,6 +126,8 @@ pub struct Counts {
     pub rows_written: usize,
     /// The most writing requests that were under way at once.
     pub busiest: usize,
+    /// The `CallerObjectId` of the last writing request. One in a part of a batch is ignored.
+    pub caller: String,
 }
 
 type Hook = dyn Fn(&Simulator, &str, bool) -> Option<Fault> + Send + Sync;
@@ -177,9 +185,16 @@ impl Simulator {
         change(environment.tables.iter_mut().find(|known| known.name == table).unwrap(), environment.version)
     }
 
-    /// Adds a table.
+    /// Adds a table, in place of any with its name.
     pub fn add_table(&self, table: Table) {
-        self.lock().tables.push(table);
+        let tables = &mut self.lock().tables;
+        tables.retain(|known| known.name != table.name);
+        tables.push(table);
+    }
+
+    /// A copy of a table with its rows. Adding it again later restores the table, and its delta links still work.
+    pub fn backup(&self, table: &str) -> Table {
+        self.change(table, |table, _| table.clone())
     }
 
     /// Adds a column, or changes one.
@@ -251,44 +266,5 @@ impl Simulator {
     /// What clients have done since the last call.
     pub fn take_counts(&self) -> Counts {
         Counts { sign_ins: self.entra.sign_ins(), ..std::mem::take(&mut self.lock().counts) }
-    }
-
-    /// Adds `account`, which tracks changes, and `contact`, which does not, with so many rows each.
-    pub fn add_sample_tables(&self, rows: u64) {
-        let account =
-            Table::new("account", "accounts").column("name", Kind::Text(160)).column("revenue", Kind::Money(2));
-        let account = account.column("accountnumber", Kind::Text(20)).key(&["accountnumber"]);
-        self.add_table(
-            account
-                .column("industrycode", Kind::Choice(&["Farming", "Shipping"], None))
-                .column("statecode", Kind::State)
-                .column("statuscode", Kind::Status),
-        );
-        let contact = Table::new("contact", "contacts")
-            .untracked()
-            .column("fullname", Kind::Text(160))
-            .column("birthdate", Kind::DateTime("DateOnly"));
-        self.add_table(contact.column("parentcustomerid", Kind::Lookup(&["account", "contact"])));
-        for number in 0..rows {
-            let (name, revenue, industry) =
-                (format!("Account {number}"), format!("{}.2500", number * 100), (number % 2 + 1).to_string());
-            self.put(
-                "account",
-                &guid(number),
-                &[
-                    ("name", &name),
-                    ("revenue", &revenue),
-                    ("industrycode", &industry),
-                    ("statecode", "0"),
-                    ("statuscode", "1"),
-                ],
-            );
-            let (parent, born) = (format!("account/{}/{name}", guid(number)), format!("19{}-03-04", 50 + number % 50));
-            self.put(
-                "contact",
-                &guid(rows + number),
-                &[("fullname", &format!("Contact {number}")), ("birthdate", &born), ("parentcustomerid", &parent)],
-            );
-        }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use chrono::{SecondsFormat, Utc};
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// The type of a column.
 #[derive(Debug, Clone, PartialEq)]
@@ -58,6 +58,13 @@ pub struct Table {
     /// Delta links from before this version have expired.
     pub(super) tracked_since: i64,
     pub(super) takes_bulk: bool,
+    pub(super) is_read_only: bool,
+    /// Members of the table's definition, and of each column's, that take the place of the usual ones.
+    pub(super) entity: Value,
+    pub(super) attributes: HashMap<String, Value>,
+    /// The relationships of its lookups, if they were recorded.
+    pub(super) many_to_one: Option<Vec<Value>>,
+    pub(super) many_to_many: Vec<Value>,
     /// How many of its first columns come from `activitypointer`.
     pub(super) inherited: usize,
     /// The names of the columns that column security guards.
@@ -66,6 +73,13 @@ pub struct Table {
     pub(super) keys: Vec<Vec<usize>>,
     /// The row that has each value of each alternate key.
     pub(super) index: HashMap<(usize, Vec<String>), Place>,
+}
+
+/// Sets the members of one JSON object in another.
+pub(super) fn overlay(object: &mut Value, members: &Value) {
+    for (name, value) in members.as_object().into_iter().flatten() {
+        object[name] = value.clone();
+    }
 }
 
 /// A GUID's place in SQL Server's order, which starts at its last group.
@@ -107,6 +121,11 @@ impl Table {
             deletes: Vec::new(),
             tracked_since: 0,
             takes_bulk: true,
+            is_read_only: false,
+            entity: json!({}),
+            attributes: HashMap::new(),
+            many_to_one: None,
+            many_to_many: Vec::new(),
             inherited: 0,
             secured: Vec::new(),
             keys: Vec::new(),
@@ -118,13 +137,14 @@ impl Table {
     pub fn activity_pointer() -> Self {
         let mut table = Self::new("activitypointer", "activitypointers");
         table.columns[0].0 = "activityid".into();
+        table.is_read_only = true;
         table.column("subject", Kind::Text(200)).column("ownerid", Kind::Lookup(&["systemuser"]))
     }
 
     /// An activity. Its inherited columns are served, although their `IsValidODataAttribute` is false.
     pub fn activity(name: &str, set: &str) -> Self {
         let base = Self::activity_pointer();
-        Self { name: name.into(), set: set.into(), inherited: base.columns.len(), ..base }
+        Self { name: name.into(), set: set.into(), inherited: base.columns.len(), is_read_only: false, ..base }
     }
 
     /// Adds an alternate key on columns that it has.
@@ -148,8 +168,43 @@ impl Table {
         self
     }
 
+    /// Sets members of a column's definition, such as `PrecisionSource`.
+    #[must_use]
+    pub fn defined(mut self, column: &str, members: Value) -> Self {
+        overlay(self.attributes.entry(column.into()).or_insert_with(|| json!({})), &members);
+        self
+    }
+
+    /// A member of a column's definition, if it was set or recorded.
+    pub(super) fn member(&self, column: usize, name: &str) -> &Value {
+        self.attributes.get(&self.columns[column].0).map_or(&Value::Null, |attribute| &attribute[name])
+    }
+
+    /// The value of each of a column's options, and for a status its state.
+    pub(super) fn options(&self, column: usize) -> Vec<(i64, i64)> {
+        let number = |value: &Value| value.as_i64().unwrap_or_default();
+        match (self.member(column, "OptionSet")["Options"].as_array(), &self.columns[column].1) {
+            (Some(options), _) => options.iter().map(|it| (number(&it["Value"]), number(&it["State"]))).collect(),
+            (_, Kind::Choice(labels, _) | Kind::Choices(labels)) => {
+                (1..).take(labels.len()).map(|it| (it, 0)).collect()
+            }
+            (_, Kind::State) => vec![(0, 0), (1, 0)],
+            (_, Kind::Status) => vec![(1, 0), (2, 1)],
+            _ => Vec::new(),
+        }
+    }
+
+    /// The column that a lookup shows of its rows.
+    pub(super) fn primary_name(&self) -> Option<usize> {
+        let first_text = || self.columns.iter().position(|(_, kind)| matches!(kind, Kind::Text(_)));
+        self.entity["PrimaryNameAttribute"].as_str().map_or_else(first_text, |name| self.position(name))
+    }
+
     /// Whether a column can be set on create, and on update.
     pub(super) fn is_writable(&self, column: usize) -> (bool, bool) {
+        if let Some(on_create) = self.member(column, "IsValidForCreate").as_bool() {
+            return (on_create, self.member(column, "IsValidForUpdate") == true);
+        }
         match (self.columns[column].0.as_str(), &self.columns[column].1) {
             ("modifiedon" | "versionnumber", _) | (_, Kind::NameOf(_)) => (false, false),
             (_, Kind::State) => (false, true),
@@ -160,6 +215,16 @@ impl Table {
     /// The navigation name and the target of each way to set a lookup. It is never the column's own name.
     pub(super) fn navigations(&self, column: usize) -> Vec<(String, &'static str)> {
         match &self.columns[column] {
+            (name, Kind::Lookup(targets)) if self.many_to_one.is_some() => {
+                let navigation = |target: &&'static str| {
+                    let mut relationships = self.many_to_one.iter().flatten();
+                    let leads_there =
+                        |it: &&Value| it["ReferencedEntity"] == *target || it["ReferencedEntity"] == "owner";
+                    let found = relationships.find(|it| it["ReferencingAttribute"] == **name && leads_there(it))?;
+                    Some((found["ReferencingEntityNavigationPropertyName"].as_str()?.into(), *target))
+                };
+                targets.iter().filter_map(navigation).collect()
+            }
             (name, Kind::Lookup([only])) => vec![(name[..1].to_uppercase() + &name[1..], *only)],
             (name, Kind::Lookup(targets)) => {
                 targets.iter().map(|target| (format!("{name}_{target}"), *target)).collect()
@@ -232,13 +297,15 @@ impl Table {
     pub(super) fn property(&self, column: usize) -> Option<String> {
         match &self.columns[column] {
             (_, Kind::NameOf(_)) => None,
+            _ if ["IsValidODataAttribute", "IsValidForRead"].iter().any(|it| self.member(column, it) == false) => None,
             (name, Kind::Lookup(_)) => Some(format!("_{name}_value")),
             (name, _) => Some(name.clone()),
         }
     }
 
     pub(super) fn by_property(&self, property: &str) -> Option<usize> {
-        (0..self.columns.len()).find(|column| self.property(*column).as_deref() == Some(property))
+        let name = property.strip_prefix('_').and_then(|rest| rest.strip_suffix("_value")).unwrap_or(property);
+        self.position(name).filter(|column| self.property(*column).as_deref() == Some(property))
     }
 
     /// Sets some cells of a row. An empty text clears one.

@@ -81,6 +81,9 @@ impl Reading<'_> {
                 format!("Change tracking is not enabled for entity {}", self.table.name),
             ));
         }
+        if tracks && self.table.entity["IsIntersect"] == true {
+            return Err(Refusal(400, "0x80072492", "Changes cannot be retrieved for this intersect entity.".into()));
+        }
         match self.call.option("$orderby").map(|order| order.trim_end_matches(" asc")) {
             Some(order) if order != self.table.columns[0].0 => {
                 Err(Refusal(501, "0x0", "The simulator only orders by the primary key".into()))

@@ -171,6 +171,7 @@ impl Simulator {
             return hook(self, &call.path, call.option("$skiptoken").is_some());
         }
         environment.writing += 1;
+        environment.counts.caller = call.header("callerobjectid");
         environment.counts.write_requests += 1;
         environment.counts.busiest = environment.counts.busiest.max(environment.writing);
         let (hook, number) = (environment.before_write.clone()?, environment.counts.write_requests);

@@ -6,17 +6,15 @@ use super::model::{Kind, Table, place};
 use super::serve::Refusal;
 
 /// A JSON value as its column stores it. The service rounds and cuts without a word.
-pub(super) fn stored(name: &str, kind: &Kind, json: &str) -> Result<String, Refusal> {
+pub(super) fn stored(table: &Table, column: usize, json: &str) -> Result<String, Refusal> {
+    let (name, kind) = &table.columns[column];
     let mistyped = || Refusal::bad_body(format!("Cannot convert the literal {json} to the type of '{name}'."));
     let out_of_range = |code| Refusal(400, code, format!("The value {json} of '{name}' is outside the valid range."));
     let text = || serde_json::from_str::<String>(json).map_err(|_| mistyped());
     let whole = || json.parse::<i64>().map_err(|_| mistyped());
-    let option = |value: i64, range: std::ops::RangeInclusive<usize>| {
-        usize::try_from(value)
-            .ok()
-            .filter(|value| range.contains(value))
-            .map(|value| value.to_string())
-            .ok_or(out_of_range("0x8004431a"))
+    let option = |value: i64| {
+        let is_known = table.options(column).iter().any(|(known, _)| *known == value);
+        is_known.then(|| value.to_string()).ok_or(out_of_range("0x8004431a"))
     };
     let since_1753 = |year: i32, value: String| if year < 1753 { Err(out_of_range("0x80040239")) } else { Ok(value) };
     match kind {
@@ -33,7 +31,9 @@ pub(super) fn stored(name: &str, kind: &Kind, json: &str) -> Result<String, Refu
             i32::try_from(whole()?).map(|number| number.to_string()).map_err(|_| out_of_range("0x8004432f"))
         }
         Kind::BigInt => Ok(whole()?.to_string()),
-        Kind::Decimal(places) | Kind::Money(places) => number(json, (*places).into()).ok_or_else(mistyped),
+        Kind::Decimal(places) => number(json, (*places).into()).ok_or_else(mistyped),
+        // It is rounded once the row's currency is known.
+        Kind::Money(_) => number(json, 10).ok_or_else(mistyped),
         Kind::Double => number(json, 5).ok_or_else(mistyped),
         Kind::Boolean => json.parse::<bool>().map(|truth| truth.to_string()).map_err(|_| mistyped()),
         Kind::DateTime("DateOnly") => {
@@ -44,11 +44,9 @@ pub(super) fn stored(name: &str, kind: &Kind, json: &str) -> Result<String, Refu
             let time = DateTime::parse_from_rfc3339(&text()?).map_err(|_| mistyped())?.to_utc();
             since_1753(time.year(), time.to_rfc3339_opts(SecondsFormat::Secs, true))
         }
-        Kind::Choice(labels, _) => option(whole()?, 1..=labels.len()),
-        Kind::State => option(whole()?, 0..=1),
-        Kind::Status => option(whole()?, 1..=2),
-        Kind::Choices(labels) => {
-            let one = |value: &str| option(value.trim().parse().map_err(|_| mistyped())?, 1..=labels.len());
+        Kind::Choice(..) | Kind::State | Kind::Status => option(whole()?),
+        Kind::Choices(_) => {
+            let one = |value: &str| option(value.trim().parse().map_err(|_| mistyped())?);
             Ok(text()?.split(',').map(one).collect::<Result<Vec<_>, _>>()?.join(","))
         }
         Kind::Guid => Some(text()?.to_lowercase()).filter(|id| place(id).is_some()).ok_or_else(mistyped),
@@ -56,8 +54,9 @@ pub(super) fn stored(name: &str, kind: &Kind, json: &str) -> Result<String, Refu
     }
 }
 
-fn number(json: &str, places: usize) -> Option<String> {
+pub(super) fn number(json: &str, places: usize) -> Option<String> {
     let (float, (whole, fraction)) = (json.parse::<f64>().ok()?, json.split_once('.').unwrap_or((json, "")));
+    let fraction = fraction.trim_end_matches('0');
     Some(match places {
         1.. if fraction.len() <= places && !json.contains(['e', 'E']) => format!("{whole}.{fraction:0<places$}"),
         _ => format!("{float:.places$}"),

@@ -11,7 +11,7 @@ use super::Environment;
 use super::model::{Kind, Place, Row, place};
 use super::rows::Reading;
 use super::serve::{Answer, Call, Refusal};
-use super::values::{Named, stored};
+use super::values::{Named, number, stored};
 
 /// A table's index, a place in it, and the row that was there.
 pub(super) type Replaced = (usize, Place, Option<Row>);
@@ -56,14 +56,15 @@ impl Environment {
     }
 
     /// A lookup's stored value, from a path such as `/accounts(id)`.
-    fn bound(&self, target: &str, path: &str) -> Result<String, Refusal> {
+    fn bound(&self, targets: &[&str], path: &str) -> Result<String, Refusal> {
         let path = path.rsplit("/api/data/v9.2").next().unwrap_or(path);
         let table = &self.tables[self.table_at(path)?];
-        if table.name != target {
-            return Err(Refusal::bad_body(format!("{path} is not a reference to {target}.")));
+        let target = table.name.as_str();
+        if !targets.contains(&target) {
+            return Err(Refusal::bad_body(format!("{path} is not a reference to {targets:?}.")));
         }
         let id = table.existing(path)?;
-        let name = table.columns.iter().position(|(_, kind)| matches!(kind, Kind::Text(_)));
+        let name = table.primary_name();
         Ok(format!("{target}/{id}/{}", name.and_then(|name| table.rows[&place(&id)?].get(name)).unwrap_or_default()))
     }
 
@@ -75,22 +76,55 @@ impl Environment {
         let Some(navigation) = member.strip_suffix("@odata.bind") else {
             let column =
                 table.position(member).filter(|column| table.property(*column).is_some()).ok_or_else(unknown)?;
-            return Ok((column, stored(member, &table.columns[column].1, json)?));
+            return Ok((column, stored(table, column, json)?));
         };
-        let leads =
-            |column| Some((column, table.navigations(column).into_iter().find(|(name, _)| name == navigation)?.1));
-        let (column, target) = (0..table.columns.len()).find_map(leads).ok_or_else(unknown)?;
+        let leads = |column| {
+            let targets = table.navigations(column).into_iter().filter(|(name, _)| name == navigation);
+            Some((column, targets.map(|(_, target)| target).collect::<Vec<_>>())).filter(|found| !found.1.is_empty())
+        };
+        let (column, targets) = (0..table.columns.len()).find_map(leads).ok_or_else(unknown)?;
         let path: Option<String> = serde_json::from_str(json).map_err(Refusal::bad_body)?;
-        Ok((column, path.map_or(Ok(String::new()), |path| self.bound(target, &path))?))
+        Ok((column, path.map_or(Ok(String::new()), |path| self.bound(&targets, &path))?))
+    }
+
+    /// A cell of the row with an id, or of a table's first row.
+    fn cell_of(&self, table: &str, id: Option<&str>, column: &str) -> Option<&str> {
+        let table = self.tables.iter().find(|known| known.name == table)?;
+        let row = id.map_or_else(|| table.rows.values().next(), |id| table.rows.get(&place(id)?))?;
+        row.get(table.position(column)?)
+    }
+
+    /// Rounds a row's new money to the places of its currency, or of the organisation's prices.
+    fn round_money(&self, at: usize, row: &mut Row, given: impl Iterator<Item = usize>) {
+        let table = &self.tables[at];
+        let currency = table.position("transactioncurrencyid").and_then(|column| {
+            let currency = row.get(column).or_else(|| self.cell_of("organization", None, "basecurrencyid"))?;
+            self.cell_of("transactioncurrency", Some(currency.split('/').nth(1)?), "currencyprecision")
+        });
+        for column in given {
+            let Kind::Money(own) = table.columns[column].1 else { continue };
+            let places = match table.member(column, "PrecisionSource").as_u64() {
+                Some(0) => None,
+                Some(1) => self.cell_of("organization", None, "pricingdecimalprecision"),
+                _ => currency,
+            };
+            let places = places.and_then(|places| places.parse().ok()).unwrap_or(own.into());
+            row.cells[column] = row.get(column).and_then(|value| number(value, places)).map(Into::into);
+        }
     }
 
     /// Creates or updates a row, and gives its id.
-    fn upsert(&mut self, at: usize, Named { id, exists, key }: Named, entity: &Entity<'_>) -> Result<String, Refusal> {
+    fn upsert(&mut self, at: usize, named: Named, entity: &Entity<'_>, call: &Call) -> Result<String, Refusal> {
+        let Named { id, exists, key } = named;
         let members = entity.iter().filter(|(member, _)| !member.starts_with('@'));
         let mut given =
             members.map(|(member, value)| self.cell(at, member, value.get())).collect::<Result<Vec<_>, _>>()?;
-        if given.iter().any(|(_, value)| self.switches.fails_on == Some(value.as_str())) {
+        let has = |wanted: Option<&str>| given.iter().any(|(_, value)| wanted == Some(value));
+        if has(self.switches.fails_on) && !call.header("mscrm.bypassbusinesslogicexecution").contains("CustomSync") {
             return Err(Refusal::unexpected(500));
+        }
+        if has(self.switches.duplicates_on) && call.header("mscrm.suppressduplicatedetection") == "false" {
+            return Err(Refusal(500, "0x80040333", "A duplicate of the current record already exists.".into()));
         }
         self.version += 1;
         let table = &self.tables[at];
@@ -108,26 +142,28 @@ impl Environment {
             let value = std::mem::replace(value, chrono::Utc::now().to_rfc3339_opts(chrono::SecondsFormat::Secs, true));
             given.push((created, value));
         }
-        let state =
-            given.iter().find(|(column, _)| table.columns[*column].1 == Kind::State).map(|(_, state)| state == "1");
-        let status = table
-            .position("statuscode")
-            .zip(state)
-            .map(|(column, inactive)| (column, (1 + u8::from(inactive)).to_string()));
+        let statuses = table.position("statuscode").map(|column| table.options(column)).unwrap_or_default();
+        let status_of =
+            |state: &str| statuses.iter().find(|(_, of)| state.parse() == Ok(*of)).map(|it| it.0.to_string());
+        let state = given.iter().find(|(column, _)| table.columns[*column].1 == Kind::State);
+        let status = table.position("statuscode").zip(state.and_then(|(_, state)| status_of(state)));
         given.splice(0..0, status);
         let defaults = (0..table.columns.len()).filter_map(|column| match table.columns[column].1 {
             Kind::State => Some((column, "0".to_string())),
-            Kind::Status => Some((column, "1".to_string())),
+            Kind::Status => Some((column, status_of("0")?)),
             _ => None,
         });
         let cells: Vec<_> = defaults.chain(key).filter(|_| !exists).chain(given).collect();
+        let columns: Vec<_> = cells.iter().map(|(column, _)| *column).collect();
         let cells: Vec<_> = cells.iter().map(|(column, value)| (&*table.columns[*column].0, &**value)).collect();
-        let (row, place) = (
+        let (mut row, place) = (
             table.written(&id, &cells, Some(self.version)),
             place(&id).ok_or_else(|| Refusal::bad_body("The id is empty."))?,
         );
+        self.round_money(at, &mut row, columns.into_iter());
         let code = |name| row.get(table.position(name)?)?.parse::<i64>().ok();
-        if code("statecode").zip(code("statuscode")).is_some_and(|(state, status)| status != state + 1) {
+        if code("statecode").zip(code("statuscode")).is_some_and(|(state, status)| !statuses.contains(&(status, state)))
+        {
             return Err(Refusal(400, "0x80048408", "The status is not valid for the state.".into()));
         }
         if !exists && table.rows.contains_key(&place) {
@@ -167,7 +203,7 @@ impl Environment {
                 repeated if repeated || repeats_key => return Err(Refusal::bad_body("A key is given twice.")),
                 _ => {}
             }
-            let id = self.upsert(at, named, target)?;
+            let id = self.upsert(at, named, target, call)?;
             seen.insert(id.clone());
             ids.push(id);
         }
@@ -194,6 +230,9 @@ impl Environment {
 
     pub(super) fn write(&mut self, call: &Call) -> Result<Answer, Refusal> {
         let (at, path) = (self.table_at(&call.path)?, &call.path);
+        if self.tables[at].is_read_only {
+            return Err(Refusal(400, "0x80040800", "The method does not support entities of this type.".into()));
+        }
         let named = match (&call.method, path.split_once("/Microsoft.Dynamics.CRM.")) {
             (&Method::POST, Some((_, action))) => return self.bulk(at, action, call),
             (&Method::POST, None) if !path.contains('(') => NEW,
@@ -218,7 +257,7 @@ impl Environment {
             return Err(Refusal(415, "0x0", "The body must be application/json.".into()));
         }
         let (existed, entity) = (named.exists, serde_json::from_slice(&call.body).map_err(Refusal::bad_body)?);
-        let id = self.upsert(at, named, &entity)?;
+        let id = self.upsert(at, named, &entity, call)?;
         if call.preference("return") == Some("representation") {
             let reading = Reading { table: &self.tables[at], call, switches: &self.switches, version: self.version };
             return Ok(Answer::json(if existed { 200 } else { 201 }, reading.one(&id)?));

@@ -33,11 +33,19 @@ pub struct Switches {
     pub refuses_subscriptions: bool,
     /// Whether a listed size differs from that of the download, as for Office files.
     pub misstates_sizes: bool,
+    /// The status with which delta queries are refused: 403 as it may be under `Sites.Selected`, or 410 for old tokens.
+    pub refuses_deltas: Option<u16>,
 }
 
 impl Default for Switches {
     fn default() -> Self {
-        Self { page_size: 200, selected_site: None, refuses_subscriptions: false, misstates_sizes: false }
+        Self {
+            page_size: 200,
+            selected_site: None,
+            refuses_subscriptions: false,
+            misstates_sizes: false,
+            refuses_deltas: None,
+        }
     }
 }
 
@@ -55,6 +63,8 @@ pub enum Fault {
 pub struct Counts {
     /// Files that were downloaded.
     pub downloads: usize,
+    /// All requests but those to sign in.
+    pub requests: usize,
     /// Requests that came while a `Retry-After` was running.
     pub pressed_on: usize,
 }
@@ -77,6 +87,8 @@ struct Tenant {
     /// By path in lower case.
     items: BTreeMap<String, Item>,
     changes: usize,
+    /// The path of each change, oldest first. A delta's token is a length of this.
+    changed: Vec<String>,
     subscriptions: Vec<Subscription>,
     switches: Switches,
     throttled: Option<(u16, Instant)>,
@@ -87,6 +99,7 @@ struct Tenant {
 impl Tenant {
     fn add(&mut self, path: &str) -> &mut Item {
         self.changes += 1;
+        self.changed.push(path.into());
         let new = Item {
             id: self.changes,
             path: path.into(),
@@ -156,6 +169,7 @@ impl Simulator {
     pub fn remove(&self, path: &str) {
         let within = format!("{}/", path.to_lowercase());
         self.lock().items.retain(|known, _| !format!("{known}/").starts_with(&within));
+        self.lock().changed.push(path.into());
         self.notify(path);
     }
 

@@ -57,6 +57,7 @@ async fn faults(State(simulator): State<Simulator>, request: Request, next: Next
     let fault = hook.and_then(|hook| hook(&simulator, &request.uri().to_string()));
     {
         let mut tenant = simulator.lock();
+        tenant.counts.requests += 1;
         tenant.throttled.take_if(|(_, until)| *until <= Instant::now());
         tenant.counts.pressed_on += usize::from(tenant.throttled.is_some());
         if let Some(Fault::Throttle(status, wait)) = fault {
@@ -91,6 +92,20 @@ impl Tenant {
 
     fn by_id(&self, id: &str) -> Result<&Item, Refusal> {
         self.items.values().find(|item| id == format!("01ITEM{}", item.id)).ok_or(NOT_FOUND)
+    }
+
+    fn delta(&self, drive: &str, token: &str) -> Result<Vec<Value>, Refusal> {
+        let since = match (self.switches.refuses_deltas, token) {
+            (Some(403), _) => return Err(Refusal(403, "accessDenied")),
+            (_, "latest") => self.changed.len(),
+            (Some(status), _) => return Err(Refusal(status, "resyncRequired")),
+            _ => token.parse().map_err(|_| Refusal(400, "invalidRequest"))?,
+        };
+        let entry = |path: &String| match self.items.get(&path.to_lowercase()) {
+            Some(item) => self.describe(item),
+            None => json!({ "id": path, "deleted": {} }),
+        };
+        Ok(self.changed.iter().skip(since).filter(|path| drive_of(path) == drive).map(entry).collect())
     }
 
     fn describe(&self, item: &Item) -> Value {
@@ -150,6 +165,11 @@ async fn item(
     let tenant = simulator.lock();
     let root = roots().find(|root| drive_of(root) == drive).ok_or(NOT_FOUND)?;
     tenant.check_granted(&root)?;
+    if path == "root/delta" {
+        let link = format!("{}/v1.0/drives/{drive}/root/delta?token={}", simulator.url, tenant.changed.len());
+        let changes = tenant.delta(&drive, options.get("token").map_or("0", String::as_str))?;
+        return Ok(Json(json!({ "value": changes, "@odata.deltaLink": link })).into_response());
+    }
     let (start, below, action) = match (path.split_once(':'), path.rsplit_once('/')) {
         (Some((start, rest)), _) => {
             rest.split_once(':').map_or((start, rest, ""), |(below, action)| (start, below, action))

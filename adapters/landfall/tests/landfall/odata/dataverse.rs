@@ -157,3 +157,51 @@ async fn a_secured_column_that_the_user_may_not_read_is_left_alone() {
         assert_eq!(run(cleared).await, (vec!["Al,7".into(), "Bo,".into()], false));
     }
 }
+
+fn reader(source: landfall::DataverseTable, key: &str, sink: impl landfall::Sink + 'static) -> Pipeline {
+    Pipeline::builder("p").source(source).upsert([key]).sink(sink).build().unwrap()
+}
+
+#[tokio::test]
+async fn money_and_decimals_gain_places_in_a_table_that_has_fewer() {
+    let (simulator, site) = (Simulator::start().await.unwrap(), Site::new("", ""));
+    simulator.add_table(Table::new("site", "sites").column("cost", Kind::Decimal(4)));
+    simulator.put("site", &guid(1), &[("cost", "922337203685477.1234")]);
+    let sink = landfall::Database::sqlite(site.path("out.db")).table("t");
+    let pipeline = reader(environment(simulator.url()).table("site"), "siteid", sink);
+    pipeline.run().await.unwrap();
+    simulator.set_column("site", "cost", Kind::Money(2));
+    simulator.put("site", &guid(2), &[("cost", "0.1234560000")]);
+    assert!(pipeline.run().await.unwrap().is_clean());
+    assert_eq!(table(&pipeline, "cost").await, ["0.123456", "922337203685477.1234"]);
+    assert!(pipeline.rows().await.unwrap().column("cost").unwrap().dtype().is_decimal());
+}
+
+#[tokio::test]
+async fn a_restored_environment_is_caught_up_by_key_scans_and_a_resync() {
+    let simulator = Simulator::start().await.unwrap();
+    simulator.add_sample_tables(2);
+    let backup = simulator.backup("account");
+    let source = environment(simulator.url()).table("account").scan_keys_every(Duration::ZERO);
+    let pipeline = reader(source, "accountid", MemorySink::new());
+    simulator.put("account", &guid(0), &[("name", "Changed")]);
+    simulator.delete("account", &guid(1));
+    simulator.put("account", &guid(7), &[("name", "New")]);
+    pipeline.run().await.unwrap();
+    simulator.add_table(backup);
+    assert!(pipeline.run().await.unwrap().is_clean());
+    assert_eq!(table(&pipeline, "name").await, ["Changed"]);
+    assert!(pipeline.resync().await.unwrap().is_clean());
+    assert_eq!(table(&pipeline, "name").await, ["Account 0", "Account 1"]);
+}
+
+#[tokio::test]
+async fn notes_with_large_bodies_come_in_smaller_pages() {
+    let simulator = Simulator::start().await.unwrap();
+    simulator.add_sample_tables(0);
+    (0..40).for_each(|id| simulator.put("annotation", &guid(id), &[("documentbody", &"x".repeat(12_000))]));
+    let policy = landfall::Policy { reply_size: 300_000, ..super::quick() };
+    let environment = Dataverse::with_policy(simulator.url(), Credential::bearer("test"), policy).unwrap();
+    let pipeline = reader(environment.table("annotation"), "annotationid", MemorySink::new());
+    assert_eq!(pipeline.run().await.unwrap().outcomes.to_string(), "40 inserted");
+}

@@ -1,9 +1,13 @@
 //! OData and Dataverse, on servers in this process.
 
+mod business_central;
+mod copies;
 mod dataverse;
 mod generic;
+mod imports;
 mod replica;
 mod sink;
+mod tenant;
 
 use std::time::Duration;
 
@@ -15,6 +19,6 @@ fn quick() -> Policy {
 }
 
 /// The simulator at `url`, signed in to as a real environment is.
-fn environment(url: &str) -> Dataverse {
+pub(crate) fn environment(url: &str) -> Dataverse {
     Dataverse::with_policy(url, Credential::entra_at(url, TENANT, CLIENT_ID, CLIENT_SECRET), quick()).unwrap()
 }

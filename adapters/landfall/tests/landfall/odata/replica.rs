@@ -117,7 +117,7 @@ async fn a_hundred_thousand_rows_end_equal_through_edits_faults_and_a_kill() {
     let counts = simulator.take_counts();
     assert!(counts.sign_ins > 4 && counts.pressed_on == 0, "{counts:?}");
 
-    load(&replica).await;
+    load(&replica.scan_keys_every(Duration::from_secs(3600))).await;
     assert_eq!(simulator.take_counts().row_requests["account"], 1);
 }
 
@@ -144,16 +144,23 @@ async fn check_schema_and_metadata(database: Database, schema: Option<&str>) {
     let english = r#"WHERE "LocalizedLabelLanguageCode" = 1033 AND NOT "IsUserLocalizedLabel""#;
     assert_eq!(
         rows("EntityName,OptionSetName,Option,LocalizedLabel", "OptionSetMetadata", english).await,
-        ["account,industrycode,1,Farming", "account,industrycode,2,Shipping", "membership,acme_tier,1,Captain"]
+        [
+            "account,donotemail,0,Allow",
+            "account,donotemail,1,Do Not Allow",
+            "account,industrycode,1,Farming",
+            "account,industrycode,2,Shipping",
+            "membership,acme_tier,1,Captain"
+        ]
     );
     assert_eq!(
         rows("OptionSetName,IsUserLocalizedLabel,LocalizedLabel", "GlobalOptionSetMetadata", "").await,
         ["acme_tier,false,Gold", "acme_tier,false,Gold (fr)", "acme_tier,true,Gold"]
     );
     assert_eq!(rows("State,LocalizedLabel", "StateMetadata", english).await, ["0,Active", "1,Inactive"]);
+    let contact = r#" WHERE "EntityName" = 'contact'"#;
     assert_eq!(rows("State,Status", "StatusMetadata", english).await, ["0,1", "1,2"]);
     assert_eq!(
-        rows("AttributeName,ReferencedEntity,ReferencedAttribute", "TargetMetadata", "").await,
+        rows("AttributeName,ReferencedEntity,ReferencedAttribute", "TargetMetadata", contact).await,
         ["parentcustomerid,account,accountid", "parentcustomerid,contact,contactid"]
     );
     assert_eq!(
@@ -288,4 +295,46 @@ async fn a_replica_keeps_secured_values_and_lookups_names_that_a_read_lacks() {
         load(&replica).await;
         assert_eq!(select(&database, "pay,bossname,boss_entitytype", "person").await, ["5,Ada,person"]);
     }
+}
+
+#[tokio::test]
+async fn links_parties_left_out_columns_new_columns_and_a_restore() {
+    let (simulator, site) = (Simulator::start().await.unwrap(), Site::new("", ""));
+    simulator.add_sample_tables(1);
+    let database = Database::sqlite(site.path("out.db"));
+    let replica = ["team", "systemuser", "activityparty", "annotation"]
+        .into_iter()
+        .fold(Replica::new(environment(simulator.url()), database.clone()), Replica::table)
+        .without("annotation", ["documentbody"])
+        .many_to_many(true)
+        .apply_new_columns(true);
+    let load = async || {
+        let report = replica.load().await.unwrap();
+        assert!(report.is_clean() && report.tables.len() == 5, "{report}");
+    };
+    let party = format!("account/{}/Account 0", guid(0));
+    for id in [1, 2] {
+        simulator.put("teammembership", &guid(id), &[("teamid", &guid(id + 10))]);
+        simulator.put("activityparty", &guid(id), &[("partyid", &party), ("participationtypemask", &id.to_string())]);
+    }
+    simulator.put("annotation", &guid(1), &[("subject", "Scan"), ("documentbody", "AAAA")]);
+    let backup = simulator.backup("annotation");
+    load().await;
+    assert_eq!(
+        site.query("SELECT name FROM pragma_table_info('annotation') WHERE name IN ('subject', 'documentbody')"),
+        ["subject"]
+    );
+
+    ["teammembership", "activityparty"].iter().for_each(|table| simulator.delete(table, &guid(1)));
+    simulator.set_column("team", "floor", Kind::Integer);
+    simulator.put("team", &guid(1), &[("floor", "3")]);
+    simulator.put("annotation", &guid(1), &[("subject", "Later")]);
+    load().await;
+    assert_eq!(select(&database, "teamid", "teammembership").await, [guid(12)]);
+    assert_eq!(select(&database, "partyid_entitytype,participationtypemask", "activityparty").await, ["account,2"]);
+    assert_eq!(select(&database, "floor", "team").await, ["3"]);
+
+    simulator.add_table(backup);
+    assert!(replica.resync().await.unwrap().is_clean());
+    assert_eq!(select(&database, "subject", "annotation").await, ["Scan"]);
 }

@@ -1,5 +1,6 @@
 //! Tests on real servers. They are ignored unless asked for, and each needs its server's URL.
 
+mod dataverse;
 mod delta;
 mod existing;
 mod mssql;
