@@ -107,6 +107,7 @@ fn show_on(bar: ProgressBar) -> impl Fn(Progress) + Send + Sync {
         let (doing, done, total) = match progress {
             Progress::Reading { done, total } => ("reading", done, total),
             Progress::Merging { done, total } => ("merging rows", done, total),
+            _ => return,
         };
         bar.set_message(doing);
         bar.set_length(total);

@@ -3,6 +3,7 @@
 use polars::prelude::PolarsError;
 
 use crate::names::printable;
+use crate::{Code, Location};
 
 /// A result with Landfall's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -32,6 +33,8 @@ pub enum ErrorKind {
 #[error("{}", printable(message))]
 pub struct Error {
     kind: ErrorKind,
+    code: Code,
+    location: Box<Location>,
     message: String,
     source: Option<Box<dyn std::error::Error + Send + Sync>>,
     pub(crate) remedy: Option<Remedy>,
@@ -55,7 +58,7 @@ impl std::fmt::Debug for Error {
 impl Error {
     /// An error of the given kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), source: None, remedy: None }
+        Self { kind, code: Code::Other, location: Box::default(), message: message.into(), source: None, remedy: None }
     }
 
     /// An error of kind [`ErrorKind::Config`].
@@ -97,6 +100,50 @@ impl Error {
     pub fn at(mut self, place: impl std::fmt::Display) -> Self {
         self.message = format!("{place}: {}", self.message);
         self
+    }
+
+    /// Gives it a code, unless it has one.
+    #[must_use]
+    pub fn coded(self, code: Code) -> Self {
+        Self { code: if self.code == Code::Other { code } else { self.code }, ..self }
+    }
+
+    /// Records the file or query, and starts the message with it.
+    #[must_use]
+    pub fn in_file(mut self, file: &str) -> Self {
+        self.location.file = Some(file.into());
+        self.at(file)
+    }
+
+    /// Records the sheet, and starts the message with it.
+    #[must_use]
+    pub fn on_sheet(mut self, sheet: &str) -> Self {
+        self.location.sheet = Some(sheet.into());
+        self.at(format!("sheet {sheet:?}"))
+    }
+
+    /// Records the line that the message names.
+    #[must_use]
+    pub fn with_line(mut self, line: u64) -> Self {
+        self.location.line = Some(line);
+        self
+    }
+
+    /// Records the column that the message names.
+    #[must_use]
+    pub fn with_column(mut self, column: &str) -> Self {
+        self.location.column = Some(column.into());
+        self
+    }
+
+    /// Its cause, where that is finer than its [kind](Self::kind).
+    pub fn code(&self) -> Code {
+        self.code
+    }
+
+    /// Where it is.
+    pub fn location(&self) -> &Location {
+        &self.location
     }
 
     /// Says that it is likely to pass at once, as when a server has dropped a connection. A run starts again twice.

@@ -26,15 +26,22 @@
 //! ```
 
 mod batch;
+mod code;
+mod commit;
+mod config;
 mod error;
 mod frames;
+mod ingest;
 mod memory;
 mod merge;
 pub mod names;
+mod partition;
 mod pipeline;
+mod plan;
 mod report;
 mod sink;
 mod source;
+mod spill;
 mod stage;
 mod store;
 #[cfg(feature = "testing")]
@@ -44,14 +51,16 @@ mod watermark;
 mod workers;
 
 pub use batch::{Batch, Field};
+pub use code::{Code, Location};
+pub use config::{Losses, OnDrift, Progress};
 pub use error::{Error, ErrorKind, Result};
 pub use memory::{MemorySink, MemorySource};
 pub use merge::{
-    Append, Changes, History, Merged, Merger, Mode, Rules, Snapshots, Stored, Upsert, absent, append, as_of, dedupe,
-    history, upsert,
+    Append, Changes, Fetch, History, Merged, Merger, Mode, Rules, Snapshots, Stored, Upsert, absent, append, as_of,
+    dedupe, history, upsert,
 };
-pub use pipeline::{Chained, Explanation, Load, Losses, OnDrift, Pipeline, PipelineBuilder, Place, Preview, Progress};
-pub use report::{Drift, DriftKind, FileNote, Outcomes, Reject, Report};
+pub use pipeline::{Chained, Explanation, Load, Pipeline, PipelineBuilder, Place};
+pub use report::{Drift, DriftKind, FileNote, Outcomes, Preview, Reject, Report};
 pub use sink::{Abilities, Access, Change, ColumnDef, Part, RefusedRow, Sink, Table, Transaction};
 pub use source::{
     Extract, ExtractKind, Horizon, Listing, Origin, Request, Resume, Revision, Scope, Source, settings_text,

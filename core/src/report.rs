@@ -5,8 +5,8 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Type;
 use crate::names::printable;
+use crate::{Change, Code, Error, Type};
 
 /// What a run did, or what a preview would do. Every row read is counted under exactly one outcome.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +32,12 @@ pub struct Report {
     pub skipped: Vec<FileNote>,
     /// The first [`Report::MAX_REJECTS`] rejected rows. The sink stores them all.
     pub rejects: Vec<Reject>,
+    /// The pipeline's rejects that are not resolved, those of earlier runs included.
+    #[serde(default)]
+    pub open_rejects: u64,
+    /// How many of those the sink has refused. They are kept whole, and later runs try them again.
+    #[serde(default)]
+    pub awaiting_retry: u64,
     /// Columns that were added, widened or missing.
     pub drift: Vec<Drift>,
     /// Other things worth knowing, such as a file's encoding.
@@ -42,9 +48,39 @@ impl Report {
     /// The most rejects that a report lists.
     pub const MAX_REJECTS: usize = 1000;
 
-    /// Whether nothing was rejected or refused.
+    /// Whether this run rejected and refused nothing, and no row awaits a retry.
     pub fn is_clean(&self) -> bool {
-        self.rejects.is_empty() && self.refused.is_empty()
+        self.rejects.is_empty() && self.refused.is_empty() && self.awaiting_retry == 0
+    }
+
+    pub(crate) fn refuse(&mut self, file: &str, code: Code, reason: impl Into<String>) {
+        self.refused.push(FileNote::new(file, code, reason));
+    }
+
+    pub(crate) fn list_rejects(&mut self, rejects: impl Iterator<Item = Reject>) {
+        self.rejects.extend(rejects.take(Self::MAX_REJECTS - self.rejects.len()));
+    }
+
+    /// Adds what one stage of the run has found.
+    pub(crate) fn absorb(&mut self, other: Report) {
+        self.rows_read += other.rows_read;
+        self.outcomes += other.outcomes;
+        self.placeholders += other.placeholders;
+        self.files_loaded += other.files_loaded;
+        self.refused.extend(other.refused);
+        self.skipped.extend(other.skipped);
+        self.list_rejects(other.rejects.into_iter());
+        self.drift.extend(other.drift);
+        self.notes.extend(other.notes);
+    }
+
+    /// Sorts the files, and leaves out what is said twice.
+    pub(crate) fn tidy(&mut self) {
+        self.refused.sort_by(|a, b| a.file.cmp(&b.file));
+        self.skipped.sort_by(|a, b| a.file.cmp(&b.file));
+        let mut said = hashbrown::HashSet::new();
+        self.notes.retain(|note| said.insert(note.clone()));
+        self.drift.retain(|drift| said.insert(drift.to_string()));
     }
 }
 
@@ -54,6 +90,21 @@ impl std::ops::Deref for Report {
     fn deref(&self) -> &Outcomes {
         &self.outcomes
     }
+}
+
+/// What a run would do.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Preview {
+    /// The report that the run would give.
+    pub report: Report,
+    /// Its changes to the table, in order, up to [`Preview::MAX_ROWS`] rows.
+    pub changes: Vec<Change>,
+}
+
+impl Preview {
+    /// The most changed rows that a preview keeps. Its report counts them all.
+    pub const MAX_ROWS: usize = 100_000;
 }
 
 /// Rows by outcome.
@@ -119,11 +170,33 @@ impl AddAssign for Outcomes {
 
 /// A file, and why it was not loaded.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct FileNote {
     /// The file's path within its folder, or the query's name.
     pub file: String,
-    /// Why.
+    /// Why, for programs.
+    #[serde(default)]
+    pub code: Code,
+    /// Why, for people.
     pub reason: String,
+    /// The sheet at fault, if one is.
+    pub sheet: Option<String>,
+    /// The line at fault, if one is.
+    pub line: Option<u64>,
+    /// The column at fault, if one is.
+    pub column: Option<String>,
+}
+
+impl FileNote {
+    /// A note on a whole file.
+    pub fn new(file: impl Into<String>, code: Code, reason: impl Into<String>) -> Self {
+        Self { file: file.into(), code, reason: reason.into(), sheet: None, line: None, column: None }
+    }
+
+    pub(crate) fn of_error(file: &str, error: &Error) -> Self {
+        let crate::Location { sheet, line, column, .. } = error.location().clone();
+        Self { sheet, line, column, ..Self::new(file, error.code(), error.to_string()) }
+    }
 }
 
 /// A row that could not be loaded.
@@ -142,7 +215,10 @@ pub struct Reject {
     pub column: Option<String>,
     /// What the cell or line holds.
     pub value: String,
-    /// Why it was rejected.
+    /// Why it was rejected, for programs.
+    #[serde(default)]
+    pub code: Code,
+    /// Why it was rejected, for people.
     pub reason: String,
 }
 
@@ -162,6 +238,7 @@ pub struct Drift {
 /// The ways a column can drift.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "change", rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum DriftKind {
     /// The table did not have it.
     Added,
@@ -211,10 +288,15 @@ impl fmt::Display for Report {
             write!(f, " ({} from {})", counted(self.rows_read, "row"), counted(self.files_loaded, "file"))?;
         }
         let more = self.rejected.checked_sub(SHOWN_REJECTS as u64).filter(|more| *more > 0);
+        let open = (self.open_rejects > self.rejected).then(|| match self.awaiting_retry {
+            0 => format!("open rejects: {}", self.open_rejects),
+            awaiting => format!("open rejects: {}, of which {awaiting} will be tried again", self.open_rejects),
+        });
         let refused = self.refused.iter().map(|note| format!("refused {}: {}", note.file, note.reason));
         let mut lines = refused
             .chain(self.rejects.iter().take(SHOWN_REJECTS).map(|reject| format!("rejected {reject}")))
             .chain(more.map(|more| format!("and {more} more rejects")))
+            .chain(open)
             .chain(self.skipped.iter().map(|note| format!("skipped {}: {}", note.file, note.reason)))
             .chain(self.drift.iter().map(|drift| format!("{}: {drift}", drift.file)))
             .chain(self.notes.iter().map(|note| format!("note: {note}")));

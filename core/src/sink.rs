@@ -245,6 +245,14 @@ impl Table {
         names.into_iter().map(|name| find(name.as_ref())).collect()
     }
 
+    /// The column that is null in the current rows of a history whose versions are times. Each snapshot scans those
+    /// rows, so a sink does well to index them.
+    pub fn open_end(&self) -> Option<&str> {
+        let end =
+            self.find(crate::names::VALID_TO).filter(|end| end.ty == Type::TimestampUtc && self.part == Part::Rows);
+        end.map(|end| end.name.as_str())
+    }
+
     /// The names of all its columns.
     pub fn names(&self) -> Vec<String> {
         self.columns.iter().map(|column| column.name.clone()).collect()

@@ -137,8 +137,6 @@ pub struct Request {
     /// The threads to decode on.
     pub workers: Workers,
     pub(crate) key_case: KeyCase,
-    /// The keys, as they are compared, of rejected rows that may load now.
-    pub(crate) refused: Vec<String>,
 }
 
 /// Where a read starts.
@@ -189,6 +187,7 @@ pub struct Origin {
 
 /// The kinds of extract.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ExtractKind {
     /// A file.
     File {
@@ -239,13 +238,5 @@ impl Origin {
 
     pub(crate) fn is_dated(&self) -> bool {
         matches!(self.kind, ExtractKind::File { dated: true, .. })
-    }
-
-    pub(crate) fn is_keys_only(&self) -> bool {
-        matches!(self.kind, ExtractKind::Keys | ExtractKind::Gone)
-    }
-
-    pub(crate) fn is_feed(&self) -> bool {
-        matches!(self.kind, ExtractKind::Changes | ExtractKind::Everything)
     }
 }

@@ -50,13 +50,7 @@ pub(crate) struct Desk<'a> {
 }
 
 impl Desk<'_> {
-    async fn store(
-        self,
-        layout: &Layout,
-        partition: Partition,
-        mark: &str,
-        (bytes, stats): (Bytes, String),
-    ) -> Result<File> {
+    async fn store(self, layout: &Layout, partition: Partition, (bytes, stats): (Bytes, String)) -> Result<File> {
         let folder = |at: &usize| {
             let name = &layout.fields[*at].name;
             let value = partition.get(name).cloned().flatten().unwrap_or("__HIVE_DEFAULT_PARTITION__".into());
@@ -73,7 +67,7 @@ impl Desk<'_> {
             format!("{}={}/", escaped(name), escaped(&value))
         };
         let folders: String = layout.partitions.iter().map(folder).collect();
-        let path = format!("{}{folders}part-{}{mark}.parquet", self.folder, uuid::Uuid::new_v4());
+        let path = format!("{}{folders}part-{}.parquet", self.folder, uuid::Uuid::new_v4());
         let file = File { path, size: bytes.len() as u64, partition, stats: Some(stats) };
         self.files.add(&file.path, bytes).await.map(|()| file)
     }
@@ -97,7 +91,7 @@ impl Desk<'_> {
     }
 
     /// Writes rows, which are given as an array for each column, to new files in their partitions.
-    async fn write(self, layout: &Arc<Layout>, columns: Vec<ArrayRef>, mark: &str) -> Result<Vec<File>> {
+    async fn write(self, layout: &Arc<Layout>, columns: Vec<ArrayRef>) -> Result<Vec<File>> {
         let (columns, for_worker) = (Arc::new(columns), layout.clone());
         let pieces = self
             .files
@@ -114,7 +108,7 @@ impl Desk<'_> {
                 writer.add(|column| take(&columns[column], &rows, None).map(Chunk::New).map_err(broken))?;
                 writer.finish()
             };
-            async move { self.replace(layout, partition, mark, self.files.workers.run(encode).await?).await }
+            async move { self.replace(layout, partition, self.files.workers.run(encode).await?).await }
         };
         Ok(self.each(pieces, write).await?.into_iter().flatten().collect())
     }
@@ -123,11 +117,10 @@ impl Desk<'_> {
         self,
         layout: &Layout,
         partition: Partition,
-        mark: &str,
         written: Option<(Bytes, String)>,
     ) -> Result<Option<File>> {
         match written {
-            Some(written) => self.store(layout, partition, mark, written).await.map(Some),
+            Some(written) => self.store(layout, partition, written).await.map(Some),
             None => Ok(None),
         }
     }
@@ -184,17 +177,11 @@ impl Stored {
         Self { fetched: None, ..self }
     }
 
-    pub(crate) async fn fetch(
-        &mut self,
-        desk: Desk<'_>,
-        table: &Table,
-        columns: &[String],
-        keys: &DataFrame,
-    ) -> Result<DataFrame> {
+    pub(crate) async fn fetch(&mut self, desk: Desk<'_>, columns: &[String], keys: &DataFrame) -> Result<DataFrame> {
         let (layout, columns, workers) = (&self.layout, &self.layout.positions(columns)?, &desk.files.workers);
-        let (for_worker, table, wanted, mut files) = (layout.clone(), table.clone(), keys.clone(), self.files.clone());
+        let (for_worker, wanted, mut files) = (layout.clone(), keys.clone(), self.files.clone());
         let sift = move || {
-            let keys = Keys::new(&for_worker, &table, &wanted)?;
+            let keys = Keys::new(&for_worker, &wanted)?;
             files.retain(|file| keys.sieve.may_hold(file));
             Ok((Arc::new(keys), files))
         };
@@ -258,18 +245,18 @@ impl Stored {
         Ok(stream::iter(all).map(read).buffered(2).try_flatten().boxed())
     }
 
-    pub(crate) async fn insert(&mut self, desk: Desk<'_>, table: &Table, rows: &DataFrame) -> Result<()> {
-        let (layout, table, rows) = (self.layout.clone(), table.clone(), rows.clone());
+    pub(crate) async fn insert(&mut self, desk: Desk<'_>, rows: &DataFrame) -> Result<()> {
+        let (layout, rows) = (self.layout.clone(), rows.clone());
         let convert = move || {
             let column = |field: &crate::field::Field| {
                 rows.column(field.header())
                     .map_or(Ok(new_null_array(&field.arrow(), rows.height())), |column| to_arrow(column, field))
             };
-            Ok((layout.fields.par_iter().map(column).collect::<Result<_>>()?, skip::bucket_mark(&table, &rows)?))
+            layout.fields.par_iter().map(column).collect()
         };
-        let (columns, mark) = desk.files.workers.run(convert).await?;
+        let columns = desk.files.workers.run(convert).await?;
         self.fetched = None;
-        self.files.extend(desk.write(&self.layout, columns, &mark).await?);
+        self.files.extend(desk.write(&self.layout, columns).await?);
         Ok(())
     }
 
@@ -298,10 +285,9 @@ impl Stored {
             opened.load(desk.files, &opened.groups().collect::<Vec<_>>(), columns).await?;
             let (edits, for_worker, count) = (edits.clone(), layout.clone(), hits.iter().map(Vec::len).sum::<usize>());
             let Edited { file: edited, moved } = workers.run(move || edits.apply(&for_worker, &opened, &hits)).await?;
-            let mut new =
-                Vec::from_iter(desk.replace(layout, file.partition.clone(), skip::mark_of(&file), edited).await?);
+            let mut new = Vec::from_iter(desk.replace(layout, file.partition.clone(), edited).await?);
             for rows in moved {
-                new.extend(desk.write(layout, rows, skip::mark_of(&file)).await?);
+                new.extend(desk.write(layout, rows).await?);
             }
             Ok(Some(({ file }.path, new, count)))
         };
@@ -320,7 +306,7 @@ impl Stored {
         let (old, new, columns) = (&self.layout, &Arc::new(new), &self.all_columns());
         let widened = Arc::new(old.widened_in(new));
         let rewrite = |file: File| async {
-            let (opened, mark) = (desk.open(old, file.clone(), columns).await?, skip::mark_of(&file).to_string());
+            let opened = desk.open(old, file.clone(), columns).await?;
             let (old, for_worker, widened, mut partition) =
                 (old.clone(), new.clone(), widened.clone(), { file }.partition);
             let encode = move || {
@@ -352,7 +338,7 @@ impl Stored {
                 Ok((writer.finish()?, partition))
             };
             let (written, partition) = desk.files.workers.run(encode).await?;
-            desk.replace(new, partition, &mark, written).await
+            desk.replace(new, partition, written).await
         };
         if !widened.is_empty() {
             self.files = desk.each(self.files.clone(), rewrite).await?.into_iter().flatten().collect();
@@ -390,7 +376,7 @@ impl Stored {
                 columns.par_iter().map(join).collect::<Result<Vec<_>>>()
             };
             let joined = workers.run(join).await?;
-            let new = desk.write(&self.layout, joined, "").await?;
+            let new = desk.write(&self.layout, joined).await?;
             touched.extend(files.iter().chain(&new).map(|file| file.path.clone()));
             self.files.retain(|file| !files.contains(file));
             self.files.extend(new);

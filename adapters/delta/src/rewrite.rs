@@ -41,7 +41,7 @@ fn arrays(layout: &Layout, rows: &DataFrame) -> Result<Columns> {
 }
 
 impl Keys {
-    pub(crate) fn new(layout: &Layout, table: &Table, keys: &DataFrame) -> Result<Self> {
+    pub(crate) fn new(layout: &Layout, keys: &DataFrame) -> Result<Self> {
         let (columns, arrays): (Vec<_>, Vec<_>) = arrays(layout, keys)?.into_iter().unzip();
         let converter =
             RowConverter::new(arrays.iter().map(|array| SortField::new(array.data_type().clone())).collect())
@@ -50,7 +50,7 @@ impl Keys {
             (converter.convert_columns(&arrays).map_err(broken)?, HashTable::with_capacity(keys.height()));
         let hash = |at: &u32| xxh3_64(rows.row(*at as usize).data());
         (0..keys.height() as u32).for_each(|at| _ = index.insert_unique(hash(&at), at, hash));
-        Ok(Self { columns, sieve: Sieve::new(layout, table, keys, &arrays)?, converter, rows, index })
+        Ok(Self { columns, sieve: Sieve::new(layout, keys, &arrays)?, converter, rows, index })
     }
 
     /// The rows of some arrays that have one of the keys, in order.
@@ -111,7 +111,7 @@ impl Edits {
             edits.push((keys.height() as u32, sets.transpose()?));
             keys.vstack_mut(&change.rows().select(&table.key)?)?;
         }
-        Ok(Self { keys: Arc::new(Keys::new(layout, table, &keys)?), changes: edits })
+        Ok(Self { keys: Arc::new(Keys::new(layout, &keys)?), changes: edits })
     }
 
     /// For each change, the rows that it hits and its own rows that do.

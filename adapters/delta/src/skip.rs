@@ -1,13 +1,13 @@
-//! What lets a file be skipped unread: its statistics, its partition, and the range of buckets in its name.
+//! What lets a file be skipped unread: its statistics and its partition.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
 use deltalake_core::arrow::array::ArrayRef;
 use deltalake_core::parquet::file::metadata::RowGroupMetaData;
 use deltalake_core::parquet::file::statistics::Statistics;
 use landfall_core::names::is_reserved;
 use landfall_core::polars::prelude::{Column, DataFrame};
-use landfall_core::{Result, Table, Type, Value, Values};
+use landfall_core::{Result, Type, Value, Values};
 use serde_json::{Map, Value as Json, json};
 
 use crate::convert::{partition_texts, partition_value};
@@ -100,23 +100,6 @@ pub(crate) fn statistics(layout: &Layout, groups: &[RowGroupMetaData]) -> String
     json!({ "numRecords": rows, "minValues": lowest, "maxValues": highest, "nullCount": nulls }).to_string()
 }
 
-fn key_digest(table: &Table) -> String {
-    format!(".k{:08x}-", xxhash_rust::xxh3::xxh3_64(table.key.join("\n").as_bytes()) as u32)
-}
-
-/// What a new file's name says of the keys in it. A large load comes a range of buckets at a time.
-pub(crate) fn bucket_mark(table: &Table, rows: &DataFrame) -> Result<String> {
-    let buckets = table.buckets(rows)?.unwrap_or_default();
-    let range = buckets.iter().min().zip(buckets.iter().max());
-    Ok(range.map(|(first, last)| format!("{}{first}-{last}", key_digest(table))).unwrap_or_default())
-}
-
-/// That mark in a file's name.
-pub(crate) fn mark_of(file: &File) -> &str {
-    let stem = file.path.rsplit('/').next().and_then(|name| name.strip_suffix(".parquet")).unwrap_or_default();
-    stem.rfind(".k").map_or("", |at| &stem[at..])
-}
-
 /// What is looked for in one key column.
 enum Sought {
     Partitions(HashSet<Option<String>>),
@@ -127,12 +110,11 @@ enum Sought {
 /// Says which files may hold some keys.
 pub(crate) struct Sieve {
     columns: Vec<(Field, Sought)>,
-    buckets: Option<(String, BTreeSet<u16>)>,
 }
 
 impl Sieve {
     /// `arrays` are the columns of `keys`.
-    pub(crate) fn new(layout: &Layout, table: &Table, keys: &DataFrame, arrays: &[ArrayRef]) -> Result<Self> {
+    pub(crate) fn new(layout: &Layout, keys: &DataFrame, arrays: &[ArrayRef]) -> Result<Self> {
         let sought = |(column, array): (&Column, &ArrayRef)| {
             let at = layout.position(column.name())?;
             let sought = match layout.partitions.contains(&at) {
@@ -146,19 +128,10 @@ impl Sieve {
         };
         let columns =
             keys.columns().iter().zip(arrays).map(sought).filter_map(Result::transpose).collect::<Result<_>>()?;
-        Ok(Self {
-            columns,
-            buckets: table.buckets(keys)?.map(|buckets| (key_digest(table), buckets.into_iter().collect())),
-        })
+        Ok(Self { columns })
     }
 
     pub(crate) fn may_hold(&self, file: &File) -> bool {
-        let in_buckets = || {
-            let (digest, buckets) = self.buckets.as_ref()?;
-            let (first, last) = mark_of(file).strip_prefix(digest)?.split_once('-')?;
-            let (first, last): (u16, u16) = (first.parse().ok()?, last.parse().ok()?);
-            Some(buckets.range(first..).next().is_some_and(|bucket| *bucket <= last))
-        };
         let stats = stats_of(file);
         let in_column = |(field, sought): &(Field, Sought)| match sought {
             Sought::Partitions(wanted) => {
@@ -186,7 +159,7 @@ impl Sieve {
                 }))
             }
         };
-        in_buckets().unwrap_or(true) && self.columns.iter().all(|column| in_column(column).unwrap_or(true))
+        self.columns.iter().all(|column| in_column(column).unwrap_or(true))
     }
 }
 

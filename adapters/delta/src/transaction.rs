@@ -153,9 +153,7 @@ impl Transaction for DeltaTransaction {
     }
 
     async fn fetch(&mut self, table: &Table, columns: &[String], keys: &DataFrame) -> Result<DataFrame> {
-        existing(&mut self.parts, table.part)?
-            .fetch(Desk { files: &self.files, folder: "" }, table, columns, keys)
-            .await
+        existing(&mut self.parts, table.part)?.fetch(Desk { files: &self.files, folder: "" }, columns, keys).await
     }
 
     async fn scan<'a>(
@@ -179,7 +177,7 @@ impl Transaction for DeltaTransaction {
         if refused.is_empty() {
             for run in changes.chunk_by(|a, b| !is_insert(a) && !is_insert(b)) {
                 match run {
-                    [Change::Insert(rows)] => stored.insert(desk, table, rows).await?,
+                    [Change::Insert(rows)] => stored.insert(desk, rows).await?,
                     edits => stored.edit(desk, table, edits).await?,
                 }
             }

@@ -48,17 +48,17 @@ pub mod adapter {
 /// The merge rules as plain functions over frames, which need no pipeline and no runtime.
 pub mod merge {
     pub use landfall_core::{
-        Append, Changes, History, Merged, Rules, Snapshots, Stored, Upsert, absent, append, as_of, dedupe,
+        Append, Changes, Fetch, History, Merged, Rules, Snapshots, Stored, Upsert, absent, append, as_of, dedupe,
         delta_filter, history, upsert,
     };
 }
 
 pub use blocking::block_on;
 pub use landfall_core::{
-    Chained, Change, ColumnDef, ColumnRule, ColumnWatermark, Cursor, DateOrder, DecimalMark, Drift, DriftKind, Error,
-    ErrorKind, Explanation, FORMAT, FileNote, KeyCase, Load, Losses, MemorySink, MemorySource, Merger, Mode, OnDrift,
-    Outcomes, Part, Pipeline, PipelineBuilder, Place, Preview, Progress, Reject, Report, Result, Sink, Snapshot,
-    Source, Stager, Staging, Type, Value, Watermark, Workers, chrono, polars,
+    Chained, Change, Code, ColumnDef, ColumnRule, ColumnWatermark, Cursor, DateOrder, DecimalMark, Drift, DriftKind,
+    Error, ErrorKind, Explanation, FORMAT, FileNote, KeyCase, Load, Location, Losses, MemorySink, MemorySource, Merger,
+    Mode, OnDrift, Outcomes, Part, Pipeline, PipelineBuilder, Place, Preview, Progress, Reject, Report, Result, Sink,
+    Snapshot, Source, Stager, Staging, Type, Value, Watermark, Workers, chrono, polars,
 };
 #[cfg(feature = "testing")]
 pub use landfall_core::{fixed_sink_conformance, sink_conformance, testing};

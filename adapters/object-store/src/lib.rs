@@ -13,7 +13,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 use futures::stream::{self, BoxStream, StreamExt};
-use landfall_core::{Batch, Error, Extract, ExtractKind, FileNote, Listing, Origin, Request, Result, Revision, Source};
+use landfall_core::{
+    Batch, Code, Error, Extract, ExtractKind, FileNote, Listing, Origin, Request, Result, Revision, Source,
+};
 use landfall_xlsx::{Format, ReadOptions};
 use object_store::ObjectStore;
 use object_store::path::Path;
@@ -247,11 +249,11 @@ impl Source for Folder {
             walk.unreadable.extend(std::mem::take(&mut walk.unknown).into_iter().map(|name| (name, reason())));
         }
         extracts.extend(walk.unreadable.into_iter().map(|(name, error)| refused(name, error)));
-        let counts = walk.left_out.into_iter().map(|(setting, count)| FileNote {
-            file: format!("({count} {})", if count == 1 { "entry" } else { "entries" }),
-            reason: format!("left out by `{setting}`"),
+        let counts = walk.left_out.into_iter().map(|(setting, count)| {
+            let entries = format!("({count} {})", if count == 1 { "entry" } else { "entries" });
+            FileNote::new(entries, Code::LeftOut, format!("left out by `{setting}`"))
         });
-        let skipped = walk.unknown.into_iter().map(|file| FileNote { file, reason: unknown.clone() }).chain(counts);
+        let skipped = walk.unknown.into_iter().map(|file| FileNote::new(file, Code::LeftOut, &unknown)).chain(counts);
         Ok(Listing { extracts, skipped: skipped.collect() })
     }
 }

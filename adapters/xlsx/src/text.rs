@@ -70,7 +70,8 @@ impl Text {
             DecoderResult::InputEmpty => Ok(()),
             _ => {
                 let (line, name) = (line + self.buffer.matches('\n').count() as u64, self.encoding().name());
-                Err(Error::input(format!("line {line} is not valid {name}; the file is damaged, or needs `encoding`")))
+                Err(Error::input(format!("line {line} is not valid {name}; the file is damaged, or needs `encoding`"))
+                    .with_line(line as u64))
             }
         }
     }

@@ -12,6 +12,7 @@ use rayon::prelude::*;
 use super::Rows;
 use crate::Result;
 use crate::frames::{self, NO_ROW};
+use crate::names::KEY;
 
 /// Rows that one task hashes at a time.
 const CHUNK: usize = 1 << 15;
@@ -236,6 +237,13 @@ pub(crate) fn find_in(probe: &Rows, known: &Rows) -> Vec<u32> {
     let mut found = vec![NO_ROW; probe.len()];
     matches(known, probe).into_iter().for_each(|(probe, known)| found[probe as usize] = known);
     found
+}
+
+/// The rows of `frame` whose [`KEY`] is filled, and is not in `others`.
+pub(crate) fn without_keys(frame: &DataFrame, others: &DataFrame) -> Result<DataFrame> {
+    let found = find_in(&Rows::of(frame, [KEY])?, &Rows::of(others, [KEY])?);
+    let keys = frames::column(frame, KEY)?.str()?;
+    frames::filter(frame, keys.iter().zip(found).map(|(key, found)| key.is_some() && found == NO_ROW).collect())
 }
 
 #[cfg(test)]

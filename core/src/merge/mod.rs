@@ -1,11 +1,14 @@
-//! The merge rules. They exist only here: every sink stores what these kernels decide.
+//! Stage 4, merge: the merge rules. They exist only here, and do no I/O: every sink stores what they decide.
 
 mod append;
+mod collisions;
 mod compare;
 mod dedupe;
 mod group;
 mod history;
+mod layout;
 mod plain;
+pub(crate) mod task;
 mod timeline;
 mod upsert;
 
@@ -16,14 +19,17 @@ use polars::prelude::DataFrame;
 use serde::{Deserialize, Serialize};
 
 pub use append::Append;
+pub(crate) use collisions::Collisions;
 pub(crate) use compare::Rows;
 pub(crate) use dedupe::latest;
-pub(crate) use group::{distinct, find, find_in};
+pub(crate) use group::{distinct, find, find_in, without_keys};
 pub use history::History;
+pub use layout::Fetch;
+pub(crate) use layout::Layout;
 pub use plain::{Changes, absent, append, as_of, dedupe, history, upsert};
 pub use upsert::Upsert;
 
-use crate::{Change, Outcomes, Part, Result, frames};
+use crate::{Change, ColumnDef, Outcomes, Part, Result, frames};
 
 /// Turns staged rows and stored rows into changes. It does no I/O and reads no clock.
 ///
@@ -35,9 +41,27 @@ use crate::{Change, Outcomes, Part, Result, frames};
 ///   as they have the same columns.
 /// - A changed row keeps the [`ROW`](crate::names::ROW) of the staged row that caused it, so that a row which the
 ///   sink refuses can be traced. Columns that a part does not have are ignored.
+///
+/// A merger with a layout of its own takes the nearest [`Mode`], and adds a [name](Merger::name) and
+/// [columns](Merger::columns). It can leave the decisions to [`Upsert`] or [`History`], and add to their changes.
 pub trait Merger: Debug + Send + Sync {
-    /// The shape of the table that it keeps.
+    /// How the table's rows are told apart.
     fn mode(&self) -> Mode;
+
+    /// The name that is stored with the table. A merger with another name needs a rebuild.
+    fn name(&self) -> String {
+        self.mode().to_string()
+    }
+
+    /// The columns that it keeps beside the source's, which are given. They are added and widened as those are.
+    fn columns(&self, _data: &[ColumnDef]) -> Vec<ColumnDef> {
+        Vec::new()
+    }
+
+    /// What it needs of the stored rows.
+    fn fetch(&self) -> Fetch {
+        if self.mode() == Mode::History { Fetch::Whole } else { Fetch::Compared }
+    }
 
     /// Drops the rows that lose to another staged row.
     fn dedupe(&self, staged: &DataFrame, rules: &Rules) -> Result<(DataFrame, Outcomes)>;
@@ -118,7 +142,9 @@ pub struct Snapshots {
     pub later: Vec<(DateTime<Utc>, String)>,
 }
 
-/// What the sink holds for the keys of a merge. A frame with no rows may lack its columns.
+/// What the sink holds for the keys of a merge, and perhaps for others. A frame with no rows may lack its columns.
+///
+/// When the staged rows are the newest snapshot of a history, only the current versions are given.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Stored {
@@ -132,6 +158,18 @@ pub struct Stored {
     pub unobserved: DataFrame,
     /// From [`Part::Appended`].
     pub appended: DataFrame,
+}
+
+impl Stored {
+    /// The before-images of a change to [`Part::Rows`]: for each of its rows, the stored one that it updates or
+    /// deletes. That of an insert is all null.
+    pub fn before(&self, change: &Change, rules: &Rules) -> Result<DataFrame> {
+        let rows = match change {
+            Change::Insert(rows) => vec![frames::NO_ROW; rows.height()],
+            _ => find(&Rows::of(change.rows(), &rules.address)?, &Rows::of(&self.rows, &rules.address)?),
+        };
+        frames::take(&self.rows, &rows)
+    }
 }
 
 /// What a merge decided.

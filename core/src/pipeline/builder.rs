@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 
-use super::{Callback, Config, OnDrift, Pipeline, Progress, Tuning};
+use super::Pipeline;
+use crate::config::{Callback, Config, OnDrift, Progress, Tuning};
 use crate::names::{self, same};
 use crate::store::format::Shape;
 use crate::{
@@ -41,6 +42,7 @@ impl PipelineBuilder {
             sink: None,
             shape: Shape {
                 mode: Mode::Upsert,
+                merger: None,
                 key: Vec::new(),
                 optional_key: Vec::new(),
                 key_case: KeyCase::Exact,
@@ -96,6 +98,7 @@ impl PipelineBuilder {
     /// Sets the mode through its merger.
     pub fn merger(mut self, merger: impl Merger + 'static) -> Self {
         self.shape.mode = merger.mode();
+        self.shape.merger = Some(merger.name()).filter(|name| *name != merger.mode().to_string());
         self.merger = Some(Arc::new(merger));
         self
     }
@@ -215,7 +218,7 @@ impl PipelineBuilder {
 fn conflict(config: &Config) -> Option<String> {
     let (shape, tuning, files) = (&config.shape, &config.tuning, config.source.reads_files());
     let (appends, has_cursor) = (
-        shape.mode == Mode::Append,
+        !shape.layout().is_keyed,
         config.watermark.as_ref().is_some_and(|watermark| watermark.resume(&Mark::default()).column.is_some()),
     );
     let named: Vec<_> = shape.key.iter().chain(&tuning.deleted_when).collect();

@@ -1,11 +1,11 @@
 //! Creates a table and its bookkeeping ahead of any run, so that runs need not change the schema.
 
 use super::Pipeline;
-use super::run::check;
+use crate::plan::check;
 use crate::store::Store;
 use crate::store::format::{TABLE_STATE, TableState};
 use crate::store::records::{FileRow, LoadRow, PrintRow, Record, RejectRow, SnapshotRow};
-use crate::{Access, ColumnDef, Mode, Part, Result};
+use crate::{Access, ColumnDef, Part, Result};
 
 impl Pipeline {
     /// Creates the table with these columns, or adds and widens columns until it has them, and creates all the
@@ -31,8 +31,8 @@ impl Pipeline {
         new.declare(&columns.iter().map(stored).collect::<Vec<_>>());
         new.check_has_key()?;
         store.define(&old, &new).await?;
-        let (appends, snapshots) = (shape.mode == Mode::Append, shape.snapshot.is_some());
-        let sights = new.keeps_versions_apart() || (shape.mode == Mode::History && shape.is_timed());
+        let (appends, snapshots) = (!shape.layout().is_keyed, shape.snapshot.is_some());
+        let sights = new.keeps_versions_apart() || (shape.layout().keeps_history && shape.is_timed());
         let parts = [
             (true, LoadRow::table()),
             (true, RejectRow::table()),
@@ -47,7 +47,7 @@ impl Pipeline {
         for (_, table) in parts.iter().filter(|(needed, _)| *needed) {
             store.ensure(table).await?;
         }
-        state.layout = Some(new.layout());
+        state.layout = Some(new.recorded());
         store.set_state(TABLE_STATE, &state).await?;
         Ok(store)
     }

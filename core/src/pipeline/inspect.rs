@@ -13,7 +13,7 @@ use crate::store::format::{TABLE_STATE, TableState};
 use crate::store::records::{FileRow, LoadRow, PrintRow, Record, RejectRow, SnapshotRow, StateRow};
 use crate::store::schema::Schema;
 use crate::store::{Store, key};
-use crate::{Access, ColumnBuilder, Error, Mode, Part, Reject, Result, Type, Value, Values, as_of, frames};
+use crate::{Access, ColumnBuilder, Error, Part, Reject, Result, Type, Value, Values, as_of, frames};
 
 /// What is stored about one key.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
@@ -95,7 +95,7 @@ impl Pipeline {
 
     /// The versions in a `history` table that were valid at a time; see [`as_of`].
     pub async fn rows_as_of(&self, time: impl Into<Value<'static>>) -> Result<DataFrame> {
-        if self.0.shape.mode != Mode::History {
+        if !self.0.shape.layout().keeps_history {
             return Err(Error::config("only a `history` table can be read as of a time"));
         }
         let time = time.into();
@@ -114,7 +114,7 @@ impl Pipeline {
 
     /// The rejected rows. `resolved_by` is null in those that still need mending.
     pub async fn rejects(&self) -> Result<DataFrame> {
-        self.read(Part::Rejects).await
+        Ok(self.read(Part::Rejects).await?.drop_many(["seen_in", "cells"]))
     }
 
     /// Says which file and line gave a key's row, and lists its rejects and delete markers.
@@ -143,7 +143,7 @@ impl Pipeline {
         let Some(wanted) = encoded.str()?.get(0).map(String::from) else { return Ok(Explanation::default()) };
         let (keys, encoded) = (DataFrame::new(1, [parts, vec![encoded.clone()]].concat())?, encoded.into_frame());
 
-        let rows = if shape.mode == Mode::Append && schema.exists {
+        let rows = if !shape.layout().is_keyed && schema.exists {
             store.search(&schema, &keys).await?
         } else {
             store.rows_of(&schema, &schema.table().names(), &keys).await?

@@ -26,16 +26,20 @@ impl Pipeline {
         let (mut store, name) =
             (Store::open(&*self.0.sink, Access::Read, &self.0.tuning.workers).await?, self.0.name.clone());
         let loads = store.scan(&LoadRow::table(), &LoadRow::table().names()).await?;
-        let rejects = store.unresolved_rejects().await?;
+        let mut by_load: HashMap<_, Vec<_>> = HashMap::new();
+        let list = |piece| {
+            for reject in RejectRow::from_frame(&piece)? {
+                by_load.entry(reject.load_id).or_default().push(Reject::from(&reject));
+            }
+            for listed in by_load.values_mut() {
+                listed.sort_by(|a, b| (&a.file, &a.sheet, a.line).cmp(&(&b.file, &b.sheet, b.line)));
+                listed.truncate(Report::MAX_REJECTS);
+            }
+            Ok(())
+        };
+        store.scan_open_rejects(&RejectRow::table().names(), list).await?;
         drop(store);
         let assemble = move || {
-            let mut rejects = RejectRow::from_frame(&rejects)?;
-            rejects.sort_by(|a, b| (&a.file, &a.sheet, a.line).cmp(&(&b.file, &b.sheet, b.line)));
-            let mut by_load: HashMap<_, Vec<_>> = HashMap::new();
-            for reject in &rejects {
-                let listed = by_load.entry(reject.load_id).or_default();
-                listed.extend((listed.len() < Report::MAX_REJECTS).then(|| Reject::from(reject)));
-            }
             let load = |LoadRow { load_id, started_at, finished_at, report, .. }| {
                 let report = serde_json::from_str(&report).map_err(|cause| {
                     Error::storage(format!("the report of load {load_id} is damaged")).caused_by(cause)

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::infer::is_most;
-use super::survey::{ColumnSurvey, Evidence, Example};
+use super::survey::{ColumnProfile, Evidence, Example};
 use crate::names::{cell_address, quoted};
 use crate::{DateOrder, DecimalMark, Field, Type};
 
@@ -135,7 +135,7 @@ pub(super) struct Context<'a> {
 /// One column's survey, read in the light of the settings, the rest of its extract and the pipeline's other extracts.
 pub(super) struct Findings<'a> {
     pub field: &'a Field,
-    pub survey: &'a ColumnSurvey,
+    pub survey: &'a ColumnProfile,
     pub mark: Choice<'a>,
     pub order: Choice<'a>,
     /// Its currency or percent sign.
@@ -146,7 +146,7 @@ pub(super) struct Findings<'a> {
 }
 
 impl<'a> Findings<'a> {
-    pub(super) fn new(field: &'a Field, survey: &'a ColumnSurvey, context: Context<'a>) -> Self {
+    pub(super) fn new(field: &'a Field, survey: &'a ColumnProfile, context: Context<'a>) -> Self {
         let (numbers, times, learnt) = (&survey.numbers, &survey.times, context.learnt);
         let mut marks = numbers.marks.shown();
         if marks == [false; 2] && numbers.has_bare_point && context.has_decimal_points {

@@ -6,7 +6,7 @@ use polars::prelude::{Column, DataFrame};
 
 use super::{ColumnRule, Fault};
 use crate::value::DAY;
-use crate::{ColumnBuilder, Error, Pattern, Result, Type, Value, Values, frames, names};
+use crate::{Code, ColumnBuilder, Error, Pattern, Result, Type, Value, Values, frames, names};
 
 #[derive(Debug, Clone)]
 pub(super) enum Step {
@@ -50,11 +50,12 @@ impl Step {
                             reason
                         }
                     };
-                    faults.push(Fault {
-                        row: row as u32,
-                        column: blamed.into(),
-                        reason: format!("column {blamed:?} {reason}"),
-                    });
+                    faults.push(Fault::new(
+                        row as u32,
+                        blamed,
+                        Code::InvalidValue,
+                        format!("column {blamed:?} {reason}"),
+                    ));
                 }
                 builder.finish(name)
             };

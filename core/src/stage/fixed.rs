@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 
 use crate::names::{fold, loose};
-use crate::{ColumnDef, Error, Result};
+use crate::{Code, ColumnDef, Error, Result};
 
 /// It is empty for a sink that adds columns by itself.
 #[derive(Debug, Clone, Default)]
@@ -48,7 +48,9 @@ impl FixedColumns {
             return Err(Error::input(format!(
                 "the header {header:?} can mean {}; say which with `rename`",
                 names.join(" or ")
-            )));
+            ))
+            .coded(Code::Ambiguous)
+            .with_column(header));
         }
         Ok(columns.first().copied())
     }

@@ -26,12 +26,14 @@ pub use survey::Survey;
 pub use target::Target;
 pub(crate) use target::{Known, learn};
 
-use crate::{Batch, Result};
+use crate::names::ROW;
+use crate::{Batch, Code, Result, frames};
 
 /// Renames, types, cleans and validates rows, and sets rejects aside. It does no I/O.
 ///
 /// How a column is spelt can only be told from all of it, so an extract is first surveyed, then planned, and only
-/// then staged. [`Staging`] is the standard stager; another one wraps it and adds its own rules.
+/// then staged. [`Staging`] is the standard stager. Another one can wrap it, or stand alone: it then needs only
+/// [`Stager::settings`] and [`Stager::stage`], and the table gets the columns and types of the frames that it gives.
 ///
 /// # Contract
 /// - The results depend only on the arguments and [`Stager::settings`].
@@ -42,16 +44,22 @@ pub trait Stager: Debug + Send + Sync {
     fn settings(&self) -> String;
 
     /// Checks the settings before any run.
-    fn check(&self) -> Result<()>;
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// The headers that a column may have in the source.
-    fn headers_of(&self, column: &str) -> Vec<String>;
+    fn headers_of(&self, column: &str) -> Vec<String> {
+        vec![column.into()]
+    }
 
     /// Adds a batch to the survey of its extract, or of its sheet.
-    fn survey(&self, batch: &Batch, survey: &mut Survey);
+    fn survey(&self, _batch: &Batch, _survey: &mut Survey) {}
 
     /// Decides how to read the surveyed columns.
-    fn plan(&self, survey: &Survey, target: &Target) -> Result<Plan>;
+    fn plan(&self, survey: &Survey, _target: &Target) -> Result<Plan> {
+        Ok(Plan::custom(survey))
+    }
 
     /// Stages one of the surveyed batches.
     fn stage(&self, batch: &Batch, plan: &Plan) -> Result<Staged>;
@@ -67,15 +75,35 @@ pub struct Staged {
     pub rejected: DataFrame,
     /// Why rows were rejected. A row that has a fault here is not loaded, even if it is still in `rows`.
     pub faults: Vec<Fault>,
+    /// The indices of the rows that are delete markers, beside those that the source or `deleted_when` marks.
+    pub deletes: Vec<u32>,
+}
+
+impl Staged {
+    /// From a frame with one row for each of the batch's, in order.
+    pub fn new(rows: DataFrame, faults: Vec<Fault>) -> Result<Self> {
+        let numbers = frames::numbered(ROW, 0..rows.height() as u32);
+        Ok(Self { rows: frames::with(rows, [numbers])?, faults, ..Self::default() })
+    }
 }
 
 /// Why a row is rejected.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Fault {
     /// The row's index in its batch.
     pub row: u32,
     /// The staged column at fault.
     pub column: String,
+    /// The kind of fault.
+    pub code: Code,
     /// What was expected and what was found.
     pub reason: String,
+}
+
+impl Fault {
+    /// A fault in one column of a row.
+    pub fn new(row: u32, column: impl Into<String>, code: Code, reason: impl Into<String>) -> Self {
+        Self { row, column: column.into(), code, reason: reason.into() }
+    }
 }

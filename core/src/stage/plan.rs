@@ -4,15 +4,15 @@ use hashbrown::HashSet;
 
 use super::conventions::{Context, Conventions, Findings, MARKS, Neighbours, ORDERS};
 use super::derive::Step;
-use super::headers::Header;
+use super::headers::{Header, name_headers};
 use super::infer::{Shown, decide, is_most};
-use super::survey::ColumnSurvey;
+use super::survey::ColumnProfile;
 use super::{ColumnRule, Known, Staging, Survey, Target};
 use crate::batch::finer_digits;
 use crate::names::{self, fold, same};
 use crate::value::temporal::YEARS_FROM;
 use crate::value::{Inferred, Reading};
-use crate::{ColumnDef, Error, Field, Result, Type};
+use crate::{Code, ColumnDef, Error, Field, Result, Type};
 
 /// How a [`Stager`](super::Stager) reads the columns of one extract.
 #[derive(Debug, Clone, Default)]
@@ -33,6 +33,8 @@ pub struct Plan {
     pub(crate) placeholders: u64,
     /// Whether a transform runs, after which the planned types say nothing of the table's.
     pub(crate) transformed: bool,
+    /// What a stager of one's own has decided.
+    pub state: serde_json::Value,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -69,6 +71,18 @@ struct Planner<'a> {
 }
 
 impl Plan {
+    /// The plan of a stager that types the cells itself. Files are then recognised by their cells as they are spelt.
+    pub fn custom(survey: &Survey) -> Self {
+        let column = |(field, header): (usize, Header)| ColumnPlan {
+            field,
+            name: header.name,
+            ty: survey.fields[field].ty.unwrap_or(Type::Text),
+            ..ColumnPlan::default()
+        };
+        let columns = name_headers(&survey.fields).into_iter().enumerate().map(column).collect();
+        Self { columns, transformed: true, state: survey.state.clone(), ..Self::default() }
+    }
+
     pub(super) fn new(staging: &Staging, survey: &Survey, target: &Target) -> Result<Self> {
         let mut planner = Planner {
             staging,
@@ -77,7 +91,7 @@ impl Plan {
             marks: Neighbours::default(),
             orders: Neighbours::default(),
             plan: Plan {
-                transformed: staging.transform.is_some(),
+                transformed: !staging.transforms.is_empty(),
                 null_values: staging.null_values.clone(),
                 ..Plan::default()
             },
@@ -104,7 +118,7 @@ impl Planner<'_> {
     }
 
     /// Notes what a column shows of the others' conventions. A key or a text, such as the section 1.10, shows nothing.
-    fn add_neighbour(&mut self, header: &Header, survey: &ColumnSurvey) {
+    fn add_neighbour(&mut self, header: &Header, survey: &ColumnProfile) {
         let rule = self.staging.rule_for(&header.name);
         let name = self.name(header, &rule);
         if rule.ty.map_or_else(|| self.target.is_key(&name), |ty| ty == Type::Text) {
@@ -126,7 +140,7 @@ impl Planner<'_> {
         parts.find(|(part, _)| names.iter().any(|name| same(part, name))).map(|(_, ty)| ty)
     }
 
-    fn add(&mut self, index: usize, header: &Header, field: &Field, survey: &ColumnSurvey) -> Result<()> {
+    fn add(&mut self, index: usize, header: &Header, field: &Field, survey: &ColumnProfile) -> Result<()> {
         let mut rule = self.staging.rule_for(&header.name);
         let mut name = self.name(header, &rule);
         let joined = self.joined_as([&header.name, &name]);
@@ -162,7 +176,9 @@ impl Planner<'_> {
             return Err(Error::input(format!(
                 "several columns have the header {:?}, which the pipeline names",
                 header.name
-            )));
+            ))
+            .coded(Code::Ambiguous)
+            .with_column(&header.name));
         }
         rule.ty = joined.or(rule.ty);
         let target = self.target;
@@ -199,7 +215,9 @@ impl Planner<'_> {
             r#"it has dates, but the table has numbers that may be Excel's for dates; set its `type` to "date" and rebuild, or to "text""#.into()
         });
         if let Some(doubt) = doubt.or(serials).filter(|_| !target.is_probe) {
-            return Err(Error::input(format!("column {:?}: {doubt}", header.name)));
+            return Err(Error::input(format!("column {:?}: {doubt}", header.name))
+                .coded(Code::Ambiguous)
+                .with_column(&header.name));
         }
         let numbers = &survey.numbers;
         column.rejects_abbreviated = is_undeclared
@@ -225,7 +243,7 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn add_notes(&mut self, column: &ColumnPlan, survey: &ColumnSurvey) {
+    fn add_notes(&mut self, column: &ColumnPlan, survey: &ColumnProfile) {
         let name = &column.name;
         if survey.times.finer && column.ty != Type::Text {
             self.plan.notes.push(finer_digits(name));
@@ -297,7 +315,9 @@ impl Planner<'_> {
         }
         let mut taken = HashSet::new();
         if let Some(twice) = self.plan.columns.iter().find(|column| !taken.insert(fold(&column.name))) {
-            return Err(Error::input(format!("two columns would both be named {:?}", twice.name)));
+            return Err(Error::input(format!("two columns would both be named {:?}", twice.name))
+                .coded(Code::Ambiguous)
+                .with_column(&twice.name));
         }
         for (known, rule) in &self.staging.rules {
             let name = rule.rename.as_ref().unwrap_or(known);
@@ -313,7 +333,7 @@ impl Planner<'_> {
                     continue;
                 }
                 Some([Err(missing), Ok(_)] | [Ok(_), Err(missing)]) => {
-                    return Err(Error::input(missing).at(format!("to join {name:?}")));
+                    return Err(Error::input(missing).coded(Code::MissingColumn).at(format!("to join {name:?}")));
                 }
                 _ if has(&self.plan, name).is_some() || headers.iter().any(|header| same(&header.name, known)) => {
                     continue;
@@ -321,7 +341,10 @@ impl Planner<'_> {
                 _ => lacks(known),
             };
             if rule.required && !self.target.keys_only {
-                return Err(Error::input(missing).at("a required column is missing"));
+                return Err(Error::input(missing)
+                    .coded(Code::MissingColumn)
+                    .with_column(known)
+                    .at("a required column is missing"));
             }
             self.plan.notes.push(format!("a column setting has no effect: {missing}"));
         }

@@ -221,7 +221,8 @@ pub struct Staging {
     pub(super) order: Option<DateOrder>,
     years_from: Option<i32>,
     pub(super) zone: Option<String>,
-    pub(super) transform: Option<Transform>,
+    pub(super) transforms: Vec<Transform>,
+    transform_version: Option<u32>,
 }
 
 impl Staging {
@@ -283,10 +284,21 @@ impl Staging {
     /// Changes the typed rows, a piece of an extract at a time, before keys are checked.
     ///
     /// It may add, change and drop columns, and drop rows, which count as `filtered`. If it drops or reorders rows,
-    /// it must keep the column [`ROW`](names::ROW). An error or panic refuses the extract.
+    /// it must keep the column [`ROW`](names::ROW). An error or panic refuses the extract. Several transforms run in
+    /// the order in which they were added.
+    ///
+    /// It cannot drop a delete marker, or fail on one. Markers are put through it apart from the rows, only so that
+    /// their keys change as the rows' do.
     #[must_use]
     pub fn transform(mut self, change: impl Fn(DataFrame) -> PolarsResult<DataFrame> + Send + Sync + 'static) -> Self {
-        self.transform = Some(Transform(Arc::new(change)));
+        self.transforms.push(Transform(Arc::new(change)));
+        self
+    }
+
+    /// A number to raise when a transform has been mended. The rows that are stored as rejects are then tried again.
+    #[must_use]
+    pub fn transform_version(mut self, version: u32) -> Self {
+        self.transform_version = Some(version);
         self
     }
 
@@ -344,7 +356,8 @@ impl Stager for Staging {
             "date_order": self.order,
             "years_from": self.years_from,
             "zone": self.zone,
-            "transform": self.transform.is_some(),
+            "transform": !self.transforms.is_empty(),
+            "transform_version": self.transform_version,
         }))
     }
 

@@ -15,7 +15,9 @@ pub struct Survey {
     pub(crate) fields: Vec<Field>,
     pub(crate) sheet: Option<String>,
     pub(super) has_decimal_points: bool,
-    pub(super) columns: Vec<ColumnSurvey>,
+    pub(super) columns: Vec<ColumnProfile>,
+    /// What a stager of one's own has noted so far. [`Plan::custom`](super::Plan::custom) passes it on.
+    pub state: serde_json::Value,
 }
 
 /// A cell to show in a message.
@@ -281,7 +283,7 @@ pub(super) struct Booleans {
 }
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct ColumnSurvey {
+pub(super) struct ColumnProfile {
     /// Cells that are neither blank, nor errors, nor placeholders.
     pub filled: u64,
     pub placeholders: u64,
@@ -292,7 +294,7 @@ pub(super) struct ColumnSurvey {
     pub binaries: u64,
 }
 
-impl ColumnSurvey {
+impl ColumnProfile {
     fn add_cell(&mut self, value: Value<'_>) {
         match value {
             Value::Integer(_) | Value::Float(_) | Value::Decimal(..) => self.numbers.add_cell(value),
@@ -325,12 +327,21 @@ impl ColumnSurvey {
 }
 
 impl Survey {
+    /// The survey of the batches that are like this one, before any has been added.
+    pub(crate) fn of(batch: &Batch) -> Self {
+        let (fields, sheet) = (batch.fields.clone(), batch.sheet.clone());
+        Self { fields, sheet, has_decimal_points: batch.has_decimal_points, ..Self::default() }
+    }
+
+    /// The columns of its batches.
+    pub fn fields(&self) -> &[Field] {
+        &self.fields
+    }
+
     pub(super) fn add(&mut self, batch: &Batch, staging: &Staging) {
         if self.columns.is_empty() {
-            self.fields = batch.fields.clone();
-            self.sheet = batch.sheet.clone();
-            self.has_decimal_points = batch.has_decimal_points;
-            self.columns = vec![ColumnSurvey::default(); self.fields.len()];
+            let columns = vec![ColumnProfile::default(); batch.fields.len()];
+            *self = Self { columns, state: self.state.take(), ..Self::of(batch) };
         }
         let headers = staging.headers(&batch.fields);
         for ((survey, cells), header) in self.columns.iter_mut().zip(&batch.columns).zip(headers) {

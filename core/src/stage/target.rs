@@ -44,6 +44,21 @@ pub(crate) struct Known {
 }
 
 impl Target {
+    /// The columns of the pipeline's key.
+    pub fn key(&self) -> &[String] {
+        &self.key
+    }
+
+    /// The pipeline's `latest_by` column.
+    pub fn latest_by(&self) -> Option<&str> {
+        self.latest_by.as_deref()
+    }
+
+    /// The type that the table has for a column.
+    pub fn type_of(&self, column: &str) -> Option<Type> {
+        self.columns.get(&fold(column)).map(|known| known.inferred.ty)
+    }
+
     pub(crate) fn is_key(&self, name: &str) -> bool {
         self.key.iter().any(|part| names::same(part, name))
     }

@@ -8,7 +8,7 @@ use super::{Fault, Plan, Staged, Staging, digest};
 use crate::names::{self, ROW, quoted};
 use crate::value::{Misfit, is_placeholder, number};
 use crate::workers::unpanicked;
-use crate::{Batch, ColumnBuilder, Error, Result, Type, Value, Values, frames};
+use crate::{Batch, Code, ColumnBuilder, Error, Result, Type, Value, Values, frames};
 
 pub(super) fn is_listed(text: &str, null_values: &[String]) -> bool {
     null_values.iter().any(|null| null == names::trim(text))
@@ -40,16 +40,46 @@ pub(super) fn stage(staging: &Staging, batch: &Batch, plan: &Plan) -> Result<Sta
     let frame = frames::with(frame, [frames::numbered(ROW, 0..height as u32)])?;
     let mut faulty = vec![false; height];
     faults.iter().for_each(|fault| faulty[fault.row as usize] = true);
-    let (rows, rejected) =
-        (frames::filter_by(&frame, |row| !faulty[row])?, frames::filter_by(&frame, |row| faulty[row])?);
-    Ok(match &staging.transform {
-        None => Staged { rows, rejected, faults },
-        Some(transform) => {
-            // Rejected rows are transformed only for their keys, and have gaps that the transform need not expect.
-            let rejected = if faults.is_empty() { None } else { transformed(transform, rejected).ok() };
-            Staged { rows: transformed(transform, rows)?, rejected: rejected.unwrap_or_default(), faults }
-        }
-    })
+    let rejected = frames::filter_by(&frame, |row| faulty[row])?;
+    if staging.transforms.is_empty() {
+        return Ok(Staged {
+            rows: frames::filter_by(&frame, |row| !faulty[row])?,
+            rejected,
+            faults,
+            deletes: Vec::new(),
+        });
+    }
+    let deleted = markers(&frame, batch, plan)?;
+    let transformed = |rows| staging.transforms.iter().try_fold(rows, transformed);
+    let mut rows = transformed(frames::filter_by(&frame, |row| !faulty[row] && !deleted[row])?)?;
+    let markers = frames::filter_by(&frame, |row| !faulty[row] && deleted[row])?;
+    let deletes = frames::row_numbers(&markers, ROW)?;
+    if !deletes.is_empty() {
+        let markers =
+            staging.transforms.iter().try_fold(markers, |markers, transform| passed(markers, transform, plan))?;
+        rows = frames::stack([&rows, &identifying(&markers, &rows, plan)?], &frames::layout(&rows))?;
+    }
+    // Rejected rows are transformed only for their keys, and have gaps that a transform need not expect.
+    let rejected = if faults.is_empty() { None } else { transformed(rejected).ok() };
+    Ok(Staged { rows, rejected: rejected.unwrap_or_default(), faults, deletes })
+}
+
+/// Delete markers as a transform changes them. Those that it drops or fails on stay as they came.
+fn passed(markers: DataFrame, transform: &Transform, plan: &Plan) -> Result<DataFrame> {
+    let Ok(changed) = transformed(markers.clone(), transform) else { return Ok(markers) };
+    let kept: hashbrown::HashSet<_> = frames::row_numbers(&changed, ROW)?.into_iter().collect();
+    let numbers = frames::row_numbers(&markers, ROW)?;
+    let dropped = frames::filter_by(&markers, |row| !kept.contains(&numbers[row]))?;
+    frames::stack([&changed, &identifying(&dropped, &changed, plan)?], &frames::layout(&changed))
+}
+
+/// The columns of markers that they need, or that have the type which they have in the rows they will join.
+fn identifying(markers: &DataFrame, rows: &DataFrame, plan: &Plan) -> Result<DataFrame> {
+    let is_kept = |column: &&Column| {
+        plan.identifying.contains(&names::fold(column.name()))
+            || rows.schema().get(column.name()) == Some(column.dtype())
+    };
+    frames::select(markers, markers.columns().iter().filter(is_kept).map(Column::name))
 }
 
 fn type_column(batch: &Batch, plan: &ColumnPlan, whole: &Plan, faults: &mut Vec<Fault>) -> Column {
@@ -72,7 +102,7 @@ fn type_column(batch: &Batch, plan: &ColumnPlan, whole: &Plan, faults: &mut Vec<
             Ok(value) => builder.push_converted(value),
             Err(Misfit) => {
                 builder.push_converted(Value::Null);
-                faults.push(Fault { row, column: plan.name.clone(), reason: misfit(value, plan, lost_digits) });
+                faults.push(Fault::new(row, &plan.name, Code::InvalidValue, misfit(value, plan, lost_digits)));
             }
         }
     }
@@ -156,11 +186,8 @@ fn check_required(frame: &DataFrame, plan: &Plan, faults: &mut Vec<Fault>) -> Re
         let values = Values::new(column)?;
         let name = column.name().to_string();
         let blank = (0..).zip(values.iter()).filter(|(_, value)| value.is_blank());
-        faults.extend(blank.map(|(row, _)| Fault {
-            row,
-            column: name.clone(),
-            reason: format!("column {name:?} is required, but is empty"),
-        }));
+        let reason = format!("column {name:?} is required, but is empty");
+        faults.extend(blank.map(|(row, _)| Fault::new(row, &name, Code::MissingValue, &reason)));
     }
     Ok(())
 }
@@ -176,10 +203,11 @@ fn markers(frame: &DataFrame, batch: &Batch, plan: &Plan) -> Result<Vec<bool>> {
     Ok(deleted)
 }
 
-fn transformed(transform: &Transform, rows: DataFrame) -> Result<DataFrame> {
+fn transformed(rows: DataFrame, transform: &Transform) -> Result<DataFrame> {
     let numbers = frames::column(&rows, ROW)?.clone();
     let changed = unpanicked(|| (transform.0)(rows).map_err(|cause| Error::input(cause.to_string())));
-    let changed = changed.map_err(|error| Error::input(error.to_string()).at("the transform failed"))?;
+    let changed = changed
+        .map_err(|error| Error::input(error.to_string()).coded(Code::TransformFailed).at("the transform failed"))?;
     match changed.schema().contains(ROW) {
         true => Ok(changed),
         false if changed.height() == numbers.len() => frames::with(changed, [numbers]),

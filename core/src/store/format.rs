@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
 
+use crate::merge::Layout;
 use crate::names::same;
 use crate::stage::Conventions;
 use crate::value::Inferred;
-use crate::{Error, Mark, Mode, Result};
+use crate::{Code, Error, Mark, Mode, Result};
 
 /// The version of the stored format.
 pub const FORMAT: i64 = 2;
@@ -45,6 +46,7 @@ pub enum KeyCase {
 /// What stands for the whole table, so that the keys it lacks are deleted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Snapshot {
     /// Each file, at its as-of time.
     File,
@@ -58,6 +60,9 @@ pub enum Snapshot {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Shape {
     pub mode: Mode,
+    /// The merger's name, unless it is that of its mode.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub merger: Option<String>,
     pub key: Vec<String>,
     pub optional_key: Vec<String>,
     pub key_case: KeyCase,
@@ -66,6 +71,10 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
+    pub(crate) fn layout(&self) -> Layout {
+        self.mode.layout()
+    }
+
     /// Whether versions are as-of times.
     pub(crate) fn is_timed(&self) -> bool {
         self.latest_by.is_none() || self.snapshot.is_some()
@@ -79,8 +88,9 @@ impl Shape {
         let alike = |a: &[String], b: &[String]| a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, b));
         let same_optional = self.key.iter().all(|part| self.is_optional(part) == stored.is_optional(part));
         type Show = fn(&Shape) -> serde_json::Value;
-        let settings: [(&str, bool, Show); 6] = [
+        let settings: [(&str, bool, Show); 7] = [
             ("mode", self.mode == stored.mode, |shape| serde_json::json!(shape.mode)),
+            ("merger", self.merger == stored.merger, |shape| serde_json::json!(shape.merger)),
             ("`key`", alike(&self.key, &stored.key), |shape| serde_json::json!(shape.key)),
             ("`optional_key`", same_optional, |shape| serde_json::json!(shape.optional_key)),
             ("`key_case`", self.key_case == stored.key_case, |shape| serde_json::json!(shape.key_case)),
@@ -95,7 +105,8 @@ impl Shape {
                 "the table was loaded with {name} {}, but the pipeline has {}; change it back, or rebuild the table",
                 show(stored),
                 show(self)
-            ))),
+            ))
+            .coded(Code::SettingsChanged)),
         }
     }
 }
@@ -105,7 +116,7 @@ impl Shape {
 pub(crate) struct TableState {
     pub last_load: i64,
     /// `None` until an extract has been loaded.
-    pub layout: Option<Layout>,
+    pub layout: Option<RecordedSchema>,
     /// The pipelines that have loaded an extract.
     pub pipelines: Vec<String>,
     pub last_snapshot: Option<DateTime<Utc>>,
@@ -123,7 +134,7 @@ pub(crate) struct TableState {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Layout {
+pub(crate) struct RecordedSchema {
     pub shape: Shape,
     /// Whether Landfall created the table.
     pub own: bool,
@@ -156,6 +167,8 @@ pub(crate) enum TypedBy {
     Setting,
     /// Someone else made the column.
     Store,
+    /// The merger keeps it, beside the source's columns.
+    Merger,
 }
 
 /// What belongs to one pipeline and table.
@@ -185,6 +198,55 @@ pub(crate) struct Checkpoint {
     /// A digest of the settings, and then the source's [`Revision`](crate::Revision), if the last run was clean.
     #[serde(default)]
     pub revision: Option<String>,
+    /// It is `None` in format 1, until the rejects have been counted.
+    #[serde(default)]
+    pub rejects: Option<RejectSummary>,
+    /// Rows that the sink refused before this load are only tried again on request.
+    #[serde(default)]
+    pub retries_from: i64,
+}
+
+/// What a run must know of its pipeline's open rejects, so that it need not read them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RejectSummary {
+    pub open: u64,
+    /// Those that the sink refused, and that are tried again.
+    pub awaiting: u64,
+    /// The load in which the last of those was first refused.
+    pub newest: i64,
+    /// When they are all tried next, and how long the wait for that is.
+    pub next_retry: DateTime<Utc>,
+    pub wait_seconds: i64,
+}
+
+impl RejectSummary {
+    /// A refused row is tried in each of the next few loads, since its parent is often close behind it.
+    const PROMPT_TRIES: i64 = 3;
+    const FIRST_WAIT: i64 = 60;
+    const LONGEST_WAIT: i64 = 24 * 3600;
+
+    /// The first load whose refused rows are to be tried in this one, if any are.
+    pub(crate) fn due_from(&self, load_id: i64, now: DateTime<Utc>) -> Option<i64> {
+        let from = if now >= self.next_retry { 0 } else { load_id - Self::PROMPT_TRIES };
+        (self.awaiting > 0 && self.newest >= from).then_some(from)
+    }
+
+    /// Sets the next retry after a run. The wait doubles each time that it has run out.
+    pub(crate) fn schedule(&mut self, before: &Self, now: DateTime<Utc>) {
+        let wait = match before {
+            _ if self.awaiting == 0 => return,
+            _ if before.awaiting == 0 => Self::FIRST_WAIT,
+            _ if now >= before.next_retry => (2 * before.wait_seconds).min(Self::LONGEST_WAIT),
+            _ if self.newest > before.newest && before.wait_seconds > Self::FIRST_WAIT => Self::FIRST_WAIT,
+            _ => {
+                self.next_retry = before.next_retry;
+                self.wait_seconds = before.wait_seconds;
+                return;
+            }
+        };
+        self.next_retry = now + TimeDelta::seconds(wait);
+        self.wait_seconds = wait;
+    }
 }
 
 impl Checkpoint {

@@ -4,15 +4,12 @@ use std::borrow::Cow;
 
 use polars::prelude::{Column, DataFrame};
 use unicode_normalization::UnicodeNormalization;
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::format::{KeyCase, Shape};
 use crate::merge::distinct;
-use crate::names::{KEY, VALID_FROM, VERSION, fold_case, normalize, trim};
+use crate::names::{KEY, fold_case, normalize, trim};
 use crate::value::is_guid;
-use crate::{ColumnBuilder, Result, Table, Type, Value, Values, frames};
-
-pub(crate) const BUCKETS: usize = 1024;
+use crate::{ColumnBuilder, Result, Type, Value, Values, frames};
 
 /// A key part without surrounding spaces or Unicode variants. A GUID is in lower case, without braces.
 fn tidy(text: &str) -> Cow<'_, str> {
@@ -57,10 +54,8 @@ fn respelt(column: &Column, change: impl Fn(Option<&str>) -> Option<String>) -> 
 ///
 /// Parts are joined by `|`, and a `|` or `\` inside a part is escaped, so different keys never give the same text.
 pub(crate) fn encode(parts: &[Column], shape: &Shape) -> Result<Column> {
-    joined(parts, shape.key_case, &shape.key.iter().map(|part| shape.is_optional(part)).collect::<Vec<_>>())
-}
-
-fn joined(parts: &[Column], case: KeyCase, optional: &[bool]) -> Result<Column> {
+    let case = shape.key_case;
+    let optional: Vec<_> = shape.key.iter().map(|part| shape.is_optional(part)).collect();
     if let ([only], KeyCase::Exact) = (parts, case)
         && only.str().is_ok()
     {
@@ -135,23 +130,4 @@ pub(crate) fn spellings(keys: &DataFrame) -> Result<DataFrame> {
 /// A key column for a store that takes no nulls there.
 pub(crate) fn blank_for_null(column: &Column) -> Result<Column> {
     respelt(column, |text| Some(text.unwrap_or_default().into()))
-}
-
-pub(crate) fn buckets(encoded: &Column) -> Result<Vec<u16>> {
-    Ok(encoded.str()?.iter().map(|key| (xxh3_64(key.unwrap_or_default().as_bytes()) % BUCKETS as u64) as u16).collect())
-}
-
-impl Table {
-    /// The bucket of each row's key, or `None` if the rows lack a part of it. It never changes for a key.
-    ///
-    /// A load that does not fit in memory is merged a range of buckets at a time. A sink without an index can note the
-    /// range of the rows that it stores together, and pass over them for other ranges.
-    pub fn buckets(&self, rows: &DataFrame) -> Result<Option<Vec<u16>>> {
-        let names = self.key.iter().filter(|name| ![VALID_FROM, VERSION].contains(&name.as_str()));
-        let parts = names
-            .map(|name| rows.column(name).ok().cloned())
-            .collect::<Option<Vec<_>>>()
-            .filter(|parts| !parts.is_empty());
-        parts.map(|parts| buckets(&joined(&parts, KeyCase::Exact, &vec![true; parts.len()])?)).transpose()
-    }
 }

@@ -4,6 +4,7 @@ pub(crate) mod format;
 pub(crate) mod journal;
 pub(crate) mod key;
 pub(crate) mod records;
+pub(crate) mod rejects;
 mod rows;
 pub(crate) mod schema;
 
@@ -14,7 +15,6 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::records::{FileRow, Record, RejectRow, StateRow};
-use crate::names::KEY;
 use crate::{Access, Change, Error, Part, RefusedRow, Result, Sink, Table, Transaction, Workers, frames};
 
 /// An open transaction. It creates bookkeeping when there is first something to put in it.
@@ -25,25 +25,18 @@ pub(crate) struct Store {
     outdated: HashMap<Part, Vec<String>>,
     state: Vec<StateRow>,
     workers: Workers,
-    atomic: bool,
-    /// In a preview on a sink without transactions, the changes to the rows so far, which the sink does not keep.
-    unwritten: Option<Vec<Change>>,
 }
 
 impl Store {
     /// Begins a transaction, unless the table is in a newer format.
     pub(crate) async fn open(sink: &dyn Sink, access: Access, workers: &Workers) -> Result<Self> {
         let transaction = sink.begin(access).await?;
-        let atomic = sink.abilities().atomic;
-        let unwritten = (access == Access::Preview && !atomic).then(Vec::new);
         let mut store = Self {
             transaction,
             exists: HashMap::new(),
             outdated: HashMap::new(),
             state: Vec::new(),
             workers: workers.clone(),
-            atomic,
-            unwritten,
         };
         // The format comes first, and alone: a newer one may have other columns.
         let formats = store.scan(&StateRow::table(), &["format".into()]).await?;
@@ -75,9 +68,12 @@ impl Store {
             return Ok(*exists);
         }
         let described = self.transaction.describe(part).await?;
-        if let Some(columns) =
-            described.as_ref().filter(|columns| part == Part::Files && columns.len() < FileRow::table().columns.len())
-        {
+        let width = match part {
+            Part::Files => FileRow::table().columns.len(),
+            Part::Rejects => RejectRow::table().columns.len(),
+            _ => 0,
+        };
+        if let Some(columns) = described.as_ref().filter(|columns| columns.len() < width) {
             self.outdated.insert(part, columns.iter().map(|column| column.name.clone()).collect());
         }
         self.exists.insert(part, described.is_some());
@@ -119,11 +115,6 @@ impl Store {
         self.scan_where(table, columns, Ok).await
     }
 
-    pub(crate) async fn unresolved_rejects(&mut self) -> Result<DataFrame> {
-        let table = RejectRow::table();
-        self.gather(&table, &table.names(), Some("resolved_by"), Ok).await
-    }
-
     /// What `keep` leaves of each piece of a part.
     pub(crate) async fn scan_where(
         &mut self,
@@ -131,7 +122,16 @@ impl Store {
         columns: &[String],
         keep: impl Fn(DataFrame) -> Result<DataFrame> + Clone + Send + 'static,
     ) -> Result<DataFrame> {
-        self.gather(table, columns, None, keep).await
+        let mut kept = Vec::new();
+        let workers = self.workers.clone();
+        let mut pieces = self.pieces(table, columns, None).await?;
+        while let Some(piece) = pieces.try_next().await? {
+            let keep = keep.clone();
+            kept.push(workers.run(move || keep(piece)).await?);
+        }
+        let layout: Vec<_> =
+            table.select(columns)?.into_iter().map(|column| (column.name, column.ty.dtype())).collect();
+        workers.run(move || frames::stack(&kept, &layout)).await
     }
 
     /// Some columns of a part as the sink streams them. One that does not exist has no pieces.
@@ -152,32 +152,13 @@ impl Store {
         }
     }
 
-    async fn gather(
-        &mut self,
-        table: &Table,
-        columns: &[String],
-        where_null: Option<&str>,
-        keep: impl Fn(DataFrame) -> Result<DataFrame> + Clone + Send + 'static,
-    ) -> Result<DataFrame> {
-        let mut kept = Vec::new();
-        let workers = self.workers.clone();
-        let mut pieces = self.pieces(table, columns, where_null).await?;
-        while let Some(piece) = pieces.try_next().await? {
-            let keep = keep.clone();
-            kept.push(workers.run(move || keep(piece)).await?);
-        }
-        let layout: Vec<_> =
-            table.select(columns)?.into_iter().map(|column| (column.name, column.ty.dtype())).collect();
-        workers.run(move || frames::stack(&kept, &layout)).await
-    }
-
     pub(crate) async fn all<R: Record>(&mut self) -> Result<Vec<R>> {
         let table = R::table();
         R::from_frame(&self.scan(&table, &table.names()).await?)
     }
 
-    /// Applies changes, leaving out the columns that the table does not have.
-    async fn apply(&mut self, table: &Table, changes: &[Change]) -> Result<Vec<RefusedRow>> {
+    /// Applies changes with only the table's columns, and those in `extra`. Returns the rows that the sink refuses.
+    pub(crate) async fn apply(&mut self, table: &Table, changes: &[Change], extra: &[&str]) -> Result<Vec<RefusedRow>> {
         let (mut fitted, mut sources) = (Vec::new(), Vec::new());
         for (index, change) in changes.iter().enumerate() {
             let mut rows = match change {
@@ -185,9 +166,7 @@ impl Store {
                 _ => frames::select_present(change.rows(), table.columns.iter().map(|column| &column.name))?,
             };
             let sets_nothing = matches!(change, Change::Update(_)) && rows.width() == table.key.len();
-            if table.part == Part::Rows && !self.atomic {
-                rows.with_column(frames::column(change.rows(), KEY)?.clone())?;
-            }
+            rows = frames::with(rows, frames::select(change.rows(), extra)?.into_columns())?;
             if rows.height() > 0 && !sets_nothing {
                 fitted.push(change.with_rows(rows));
                 sources.push(index);
@@ -205,7 +184,7 @@ impl Store {
 
     /// Writes bookkeeping, which a sink has no reason to refuse.
     pub(crate) async fn write(&mut self, table: &Table, changes: &[Change]) -> Result<()> {
-        match self.apply(table, changes).await?.first() {
+        match self.apply(table, changes, &[]).await?.first() {
             Some(row) => Err(Error::storage(format!("the sink refused a row of {:?}: {}", table.part, row.reason))),
             None => Ok(()),
         }

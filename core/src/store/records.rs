@@ -151,7 +151,7 @@ record! {
         columns: String,
         rows_read: u64,
         rejected: u64,
-        /// Whether the sink has refused a row that it may take later.
+        /// Whether its load is unfinished, as when the sink would not delete the keys that it lacks.
         retry: bool,
         /// Whether the last listing lacked it.
         gone: bool,
@@ -201,6 +201,12 @@ record! {
         load_id: i64,
         /// The load in which that place loaded, or was gone.
         resolved_by: Option<i64>,
+        /// This and the columns after it are null in what format 1 stored.
+        code: Option<String>,
+        /// The last load that rejected it.
+        seen_in: Option<i64>,
+        /// The row as a [`KeptRow`](super::rejects::KeptRow), if it can be tried again without its source.
+        cells: Option<Vec<u8>>,
     }
 }
 

@@ -1,29 +1,32 @@
-//! Reads and writes what a merge needs, hiding how a table that someone else made differs from Landfall's own.
+//! Reads what a merge needs, hiding how a table that someone else made differs from Landfall's own.
 
 use std::sync::Arc;
 
 use futures::TryStreamExt;
-use hashbrown::HashSet;
 use polars::prelude::{Column, DataFrame};
 
-use super::format::{KeyCase, Layout, Shape};
+use super::format::{KeyCase, RecordedSchema, Shape};
 use super::schema::Schema;
 use super::{Store, key};
 use crate::frames::{self, NO_ROW};
 use crate::merge::{Rows, distinct, find_in};
-use crate::names::{
-    AS_OF, BEFORE, COUNT, KEY, LINE, LOAD_ID, REFUSED, SHEET, VALID_FROM, VALID_TO, VERSION, fold, is_reserved,
-};
+use crate::names::{AS_OF, KEY, VALID_FROM, VALID_TO, VERSION, is_reserved};
+use crate::spill::{PooledFrame, SpillPool};
 use crate::value::constant;
-use crate::{Change, Error, Mode, Part, RefusedRow, Result, Rules, Sink, Stored, Type, Value, as_of, convert_column};
+use crate::{Change, Error, Part, Result, Sink, Stored, Type, Value, as_of, convert_column};
 
 impl Store {
-    pub(crate) async fn schema(&mut self, sink: &dyn Sink, shape: &Shape, layout: Option<&Layout>) -> Result<Schema> {
+    pub(crate) async fn schema(
+        &mut self,
+        sink: &dyn Sink,
+        shape: &Shape,
+        layout: Option<&RecordedSchema>,
+    ) -> Result<Schema> {
         let described = self.transaction.describe(Part::Rows).await?;
         self.exists.insert(Part::Rows, described.is_some());
         let mut schema = Schema::new(shape, layout, described, sink);
         let is_new_to_us = layout.is_none() && schema.exists && schema.abilities.defines;
-        if is_new_to_us && shape.mode != Mode::Append && schema.check_has_key().is_ok() {
+        if is_new_to_us && shape.layout().is_keyed && schema.check_has_key().is_ok() {
             schema.has_padded_keys = self.has_padded_keys(&schema).await?;
         }
         Ok(schema)
@@ -55,11 +58,11 @@ impl Store {
         self.ensure(&new.table()).await
     }
 
-    /// All that is stored for some keys, as [`Merger::lookup`](crate::Merger::lookup) gave them.
-    pub(crate) async fn stored(&mut self, schema: &Arc<Schema>, keys: &DataFrame, rules: &Rules) -> Result<Stored> {
+    /// All that is stored for some keys, as [`Merger::lookup`](crate::Merger::lookup) gave them, given their rows.
+    pub(crate) async fn stored(&mut self, schema: &Arc<Schema>, keys: &DataFrame, rows: DataFrame) -> Result<Stored> {
         let encoded = frames::select(keys, [KEY])?;
         let mut stored = Stored::default();
-        if schema.shape.mode == Mode::Append {
+        if !schema.shape.layout().is_keyed {
             stored.appended = self.fetch(&schema.by_key(Part::Appended), &encoded).await?;
             return Ok(stored);
         }
@@ -70,15 +73,6 @@ impl Store {
         if schema.shape.snapshot.is_some() {
             stored.unobserved = self.fetch(&schema.by_key(Part::Unobserved), &encoded).await?;
         }
-        let mut columns = schema.table().names();
-        if schema.shape.mode == Mode::Upsert {
-            let unneeded: HashSet<_> = rules.missing.iter().map(String::as_str).chain([LOAD_ID, SHEET, LINE]).collect();
-            let compared = |name: &String| {
-                schema.folded_key().contains(&fold(name)) || schema.folded_latest_by() == Some(&fold(name))
-            };
-            columns.retain(|name| !unneeded.contains(name.as_str()) || compared(name));
-        }
-        let rows = self.rows_of(schema, &columns, keys).await?;
         let schema = schema.clone();
         self.workers.run(move || Ok(Stored { rows: comparable(rows, &stored.sightings, &schema)?, ..stored })).await
     }
@@ -103,10 +97,7 @@ impl Store {
         } else if !schema.own && table.select(&names)?.iter().any(|column| column.ty == Type::Text) {
             wanted = self.workers.run(move || key::spellings(&wanted)).await?;
         }
-        let rows = self.transaction.fetch(&table, columns, &wanted).await?;
-        let Some(unwritten) = self.unwritten.clone() else { return Ok(rows) };
-        let changed = move || unwritten.iter().try_fold(rows, |rows, change| change.applied_to(&rows, &table.key));
-        self.workers.run(changed).await
+        self.transaction.fetch(&table, columns, &wanted).await
     }
 
     /// The whole rows for some keys, with their [`KEY`].
@@ -115,9 +106,9 @@ impl Store {
         if rows.height() == 0 { Ok(rows) } else { with_key(rows, schema) }
     }
 
-    /// Those of some keys that have a current row, as [`Store::live_keys`] gives them.
+    /// Those of some keys that have a current row, as [`Store::live_rows`] gives them.
     pub(crate) async fn live_among(&mut self, schema: &Arc<Schema>, keys: &DataFrame) -> Result<DataFrame> {
-        let ends = (schema.shape.mode == Mode::History).then(|| VALID_TO.into());
+        let ends = schema.shape.layout().keeps_history.then(|| VALID_TO.into());
         let columns: Vec<_> = schema.lookup_names().into_iter().chain(ends).collect();
         let mut rows = self.rows_of(schema, &columns, keys).await?;
         if let Ok(ends) = rows.column(VALID_TO) {
@@ -135,82 +126,42 @@ impl Store {
         self.scan_where(&table, &table.names(), having_keys(schema, keys)?).await
     }
 
-    /// Streams the keys that have a row. In a history, `time` asks for those that had one then, not for the current.
-    pub(crate) async fn live_keys(
+    /// The rows that keys have now, with their [`KEY`]. In a history, `time` asks for those that they had then.
+    pub(crate) async fn live_rows(
         &mut self,
         schema: &Arc<Schema>,
+        columns: &[String],
         time: Option<Value<'static>>,
-        take: impl Fn(DataFrame) -> Result<()> + Clone + Send + 'static,
-    ) -> Result<()> {
+        pool: &Arc<SpillPool>,
+    ) -> Result<Vec<PooledFrame>> {
         if !schema.exists {
-            return Ok(());
+            return Ok(Vec::new());
         }
-        let is_history = schema.shape.mode == Mode::History;
+        let is_history = schema.shape.layout().keeps_history;
         let time = time.filter(|_| is_history);
-        let mut columns = schema.lookup_names();
-        columns.extend(time.iter().flat_map(|_| [VALID_FROM, VALID_TO].map(String::from)));
+        let mut scanned = columns.to_vec();
+        scanned.extend(time.iter().flat_map(|_| [VALID_FROM, VALID_TO].map(String::from)));
         let current = (is_history && time.is_none()).then_some(VALID_TO);
-        let mut pieces = self.transaction.scan(&schema.table(), &columns, current).await?;
-        while let Some(piece) = pieces.try_next().await? {
-            let (schema, take) = (schema.clone(), take.clone());
+        let workers = self.workers.clone();
+        let pooled = |piece: DataFrame| {
+            let (schema, pool, workers) = (schema.clone(), pool.clone(), workers.clone());
             let keyed = move || {
-                let piece = time.map_or(Ok(piece.clone()), |time| as_of(&piece, time))?;
-                let piece = with_key(frames::select(&piece, schema.lookup_names())?, &schema)?;
-                take(frames::filter(&piece, frames::column(&piece, KEY)?.is_not_null().iter().flatten().collect())?)
+                let piece = with_key(time.map_or(Ok(piece.clone()), |time| as_of(&piece, time))?, &schema)?;
+                let has_key = frames::column(&piece, KEY)?.is_not_null().iter().flatten().collect();
+                PooledFrame::new(frames::filter(&piece, has_key)?, &pool)
             };
-            self.workers.run(keyed).await?;
-        }
-        Ok(())
+            async move { workers.run(keyed).await }
+        };
+        let pieces = self.transaction.scan(&schema.table(), &scanned, current).await?;
+        pieces.map_ok(pooled).try_buffered(2).try_collect().await
     }
 
-    /// Writes a merge's changes to the table, and returns the rows that the sink refuses.
-    pub(crate) async fn write_rows(
-        &mut self,
-        schema: &Arc<Schema>,
-        changes: &[(Part, Change)],
-    ) -> Result<Vec<RefusedRow>> {
-        let rows = changes.iter().enumerate().filter(|(_, change)| change.0 == Part::Rows);
-        let (indices, rows): (Vec<_>, Vec<_>) = rows.map(|(index, change)| (index, change.1.clone())).unzip();
-        let for_worker = schema.clone();
-        let fitted: Vec<_> =
-            self.workers.run(move || rows.iter().map(|change| fit(change, &for_worker)).collect()).await?;
-        let refused = self.apply(&schema.table(), &fitted).await?;
-        if let Some(unwritten) = self.unwritten.as_mut().filter(|_| schema.shape.mode != Mode::Append) {
-            for (index, change) in fitted.iter().enumerate() {
-                let refused: HashSet<_> = refused.iter().filter(|row| row.change == index).map(|row| row.row).collect();
-                let rows = frames::select_present(change.rows(), schema.table().names())?;
-                unwritten.push(change.with_rows(frames::filter_by(&rows, |row| !refused.contains(&row))?));
-            }
-        }
-        Ok(refused.into_iter().map(|row| RefusedRow { change: indices[row.change], ..row }).collect())
-    }
-
-    /// Writes the rest of a merge's changes.
+    /// Writes the changes of a merge that are not to the table itself.
     pub(crate) async fn write_bookkeeping(&mut self, schema: &Schema, changes: &[(Part, Change)]) -> Result<()> {
         for part in [Part::Tombstones, Part::Sightings, Part::Appended] {
             let changes: Vec<_> =
                 changes.iter().filter(|change| change.0 == part).map(|change| change.1.clone()).collect();
             self.write(&schema.by_key(part), &changes).await?;
-        }
-        Ok(())
-    }
-
-    /// Takes back the versions of writes that a sink without transactions refused after their run had ended.
-    pub(crate) async fn take_back_refused(&mut self, schema: &Schema) -> Result<()> {
-        let refused: Vec<String> = self.state(REFUSED)?;
-        let (table, keys) = (schema.by_key(Part::Sightings), distinct(&Column::new(KEY.into(), refused).into_frame())?);
-        let sightings = self.fetch(&table, &keys).await?;
-        if let Ok(before) = sightings.column(BEFORE) {
-            let before = frames::with(frames::select(&sightings, [KEY])?, [frames::renamed(before, VERSION)])?;
-            self.write(&table, &[Change::Update(before)]).await?;
-        }
-        self.set_state(REFUSED, &Vec::<String>::new()).await
-    }
-
-    /// Puts the bookkeeping of some keys in an upserted table back as it was fetched.
-    pub(crate) async fn restore(&mut self, schema: &Schema, keys: &DataFrame, stored: &Stored) -> Result<()> {
-        for (part, rows) in [(Part::Tombstones, &stored.tombstones), (Part::Sightings, &stored.sightings)] {
-            self.write(&schema.by_key(part), &[Change::Delete(keys.clone()), Change::Insert(rows.clone())]).await?;
         }
         Ok(())
     }
@@ -253,8 +204,8 @@ fn comparable(rows: DataFrame, sightings: &DataFrame, schema: &Schema) -> Result
         })
     };
     let latest_by = schema.folded_latest_by().and_then(|folded| schema.find(folded));
-    let versions = match (schema.shape.mode, latest_by) {
-        (Mode::History, _) => {
+    let versions = match (schema.shape.layout().keeps_history, latest_by) {
+        (true, _) => {
             vec![as_version(frames::column(&rows, VALID_FROM)?)?, as_version(frames::column(&rows, VALID_TO)?)?]
         }
         (_, Some(column)) if !schema.shape.is_timed() => {
@@ -280,25 +231,4 @@ fn sighted(rows: &DataFrame, sightings: &DataFrame, schema: &Schema) -> Result<C
     }
     let found = find_in(&Rows::of(rows, [KEY])?, &Rows::of(sightings, [KEY])?);
     frames::take_column(frames::column(sightings, VERSION)?, &found)
-}
-
-/// A change in the exact types of the table's columns.
-fn fit(change: &Change, schema: &Schema) -> Result<Change> {
-    let (table, mut rows) = (schema.table(), change.rows().clone());
-    if schema.shape.mode == Mode::Append && !schema.abilities.atomic {
-        // Equal rows differ only in their count.
-        let (keys, counts) = (frames::column(&rows, KEY)?.str()?, frames::column(&rows, COUNT)?.i64()?);
-        let identity = |(key, count): (Option<&str>, Option<i64>)| Some(format!("{}-{}", key?, count?));
-        let identities: Vec<_> = keys.iter().zip(counts.iter()).map(identity).collect();
-        rows.with_column(Column::new(KEY.into(), identities))?;
-    }
-    let defs: hashbrown::HashMap<_, _> = table.columns.iter().map(|def| (def.name.as_str(), def)).collect();
-    let fit_column = |column: &Column| match defs.get(column.name().as_str()) {
-        Some(def) if !def.nullable && column.has_nulls() && table.key.contains(&def.name) => {
-            key::blank_for_null(column)
-        }
-        Some(def) => convert_column(column, def.ty),
-        None => Ok(column.clone()),
-    };
-    Ok(change.with_rows(frames::map_columns(&rows, rows.height(), fit_column)?))
 }

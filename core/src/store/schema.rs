@@ -2,12 +2,12 @@
 
 use hashbrown::{HashMap, HashSet};
 
-use super::format::{KeyCase, Layout, RecordedColumn, Shape, Snapshot, TypedBy};
+use super::format::{KeyCase, RecordedColumn, RecordedSchema, Shape, Snapshot, TypedBy};
 use super::records::keyed;
 use crate::names::*;
 use crate::stage::Known;
 use crate::value::Inferred;
-use crate::{Abilities, ColumnDef, DriftKind, Error, Mode, Part, Result, Sink, Table, Type};
+use crate::{Abilities, ColumnDef, DriftKind, Error, Fetch, Merger, Part, Result, Rules, Sink, Table, Type};
 
 #[derive(Debug, Clone)]
 pub(crate) struct DataColumn {
@@ -46,12 +46,14 @@ pub(crate) struct Schema {
     /// Whether `latest_by` is only compared, because the table has no column that would keep it as it was written.
     version_apart: bool,
     pub abilities: Abilities,
+    /// Whether the bookkeeping has what a sink without transactions needs, to finish or take back a write.
+    pub writes_ahead: bool,
 }
 
 impl Schema {
     pub(crate) fn new(
         shape: &Shape,
-        layout: Option<&Layout>,
+        layout: Option<&RecordedSchema>,
         described: Option<Vec<ColumnDef>>,
         sink: &dyn Sink,
     ) -> Self {
@@ -62,7 +64,7 @@ impl Schema {
         let latest_by = shape.latest_by.as_ref().map(|name| fold(&sink.column_name(name)));
         let apart = latest_by.as_ref().filter(|folded| {
             let column = data.iter().find(|def| fold(&def.name) == **folded);
-            shape.mode == Mode::Upsert
+            shape.layout().keeps_latest()
                 && !key.contains(folded)
                 && column.map_or(!abilities.defines, |def| def.generated)
         });
@@ -96,11 +98,22 @@ impl Schema {
                 .collect(),
             columns,
             version_apart: apart.is_some(),
+            writes_ahead: !abilities.atomic,
             abilities,
             key,
             latest_by,
             reserved,
             version: layout.map(|layout| layout.version).unwrap_or_default(),
+        }
+    }
+
+    /// The same table, with its rows known by the key of another shape.
+    pub(crate) fn with_key_of(&self, other: &Shape, sink: &dyn Sink) -> Self {
+        let Shape { key, optional_key, key_case, .. } = other.clone();
+        Self {
+            key: key.iter().map(|name| fold(&sink.column_name(name))).collect(),
+            shape: Shape { key, optional_key, key_case, ..self.shape.clone() },
+            ..self.clone()
         }
     }
 
@@ -121,13 +134,13 @@ impl Schema {
         self.check_has_key()?;
         for column in self.key.iter().filter_map(|folded| self.find(folded)) {
             let name = &column.def.name;
-            if column.def.ignores_case && self.shape.key_case == KeyCase::Exact && self.shape.mode != Mode::Append {
+            if column.def.ignores_case && self.shape.key_case == KeyCase::Exact && self.shape.layout().is_keyed {
                 return Err(Error::config(format!(
                     "the table compares its column {name:?} without regard to case, so it cannot keep keys such as ax1 and AX1 apart; set `key_case` to \"ignore\""
                 )));
             }
         }
-        if self.shape.mode == Mode::History
+        if self.shape.layout().keeps_history
             && ![VALID_FROM, VALID_TO].iter().all(|name| self.reserved.iter().any(|def| def.name == *name))
         {
             return Err(Error::config(format!(
@@ -230,6 +243,65 @@ impl Schema {
         drift
     }
 
+    /// Grows to hold the columns that a merger keeps beside the source's.
+    pub(crate) fn add_columns_of(&mut self, merger: &dyn Merger) -> Result<()> {
+        let data = self.columns.iter().filter(|column| column.loaded).map(|column| column.def.clone());
+        for def in merger.columns(&data.collect::<Vec<_>>()) {
+            let column =
+                DataColumn { inferred: Inferred::of_type(def.ty), def, typed_by: TypedBy::Merger, loaded: false };
+            let (name, folded) = (&column.def.name, fold(&column.def.name));
+            match self.by_folded_name.get(&folded).map(|index| &mut self.columns[*index]) {
+                Some(known) if known.loaded => {
+                    return Err(Error::config(format!(
+                        "the merger keeps a column {name:?}, and the source has one too"
+                    )));
+                }
+                Some(known) if known.typed_by == TypedBy::Store => {}
+                Some(known) => *known = column,
+                None if !self.abilities.defines => {
+                    return Err(Error::config(format!("the table has no column {name:?}, which the merger keeps")));
+                }
+                None => {
+                    self.by_folded_name.insert(folded, self.columns.len());
+                    self.columns.push(column);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The rules for rows with these data columns. `basis` has those that come from the extracts.
+    pub(crate) fn rules(&self, merger: &dyn Merger, mut content: Vec<String>, basis: &Rules) -> Rules {
+        let table = self.table();
+        let data: Vec<_> =
+            self.columns.iter().filter(|column| column.loaded).map(|column| column.def.clone()).collect();
+        let kept: HashSet<_> = merger.columns(&data).into_iter().map(|def| def.name).chain(content.clone()).collect();
+        let mut missing = table.names();
+        missing.retain(|name| !is_reserved(name) && !kept.contains(name) && !table.key.contains(name));
+        // Keys that match are equal, however the table spells them.
+        content.retain(|name| !table.key.contains(name));
+        content.retain(|name| !self.stamps_versions || self.latest_by != Some(fold(name)));
+        Rules {
+            key: vec![KEY.into()],
+            address: table.key,
+            version: Some(VERSION.into()),
+            content,
+            missing,
+            timed: self.shape.is_timed(),
+            versions_apart: self.keeps_versions_apart(),
+            ..basis.clone()
+        }
+    }
+
+    /// The columns of the stored rows that a merge is given.
+    pub(crate) fn fetched(&self, fetch: Fetch, rules: &Rules) -> Vec<String> {
+        let unneeded: HashSet<_> = rules.missing.iter().map(String::as_str).chain([LOAD_ID, SHEET, LINE]).collect();
+        let identifies = |name: &String| self.key.iter().chain(&self.latest_by).any(|folded| *folded == fold(name));
+        let mut columns = self.table().names();
+        columns.retain(|name| fetch == Fetch::Whole || !unneeded.contains(name.as_str()) || identifies(name));
+        columns
+    }
+
     /// Grows to hold declared columns before any extract has them. Here a column of someone else's widens too.
     pub(crate) fn declare(&mut self, declared: &[ColumnDef]) {
         let loaded: Vec<_> = self.columns.iter().map(|column| column.loaded).collect();
@@ -260,7 +332,7 @@ impl Schema {
         }
     }
 
-    pub(crate) fn layout(&self) -> Layout {
+    pub(crate) fn recorded(&self) -> RecordedSchema {
         let record = |column: &DataColumn| RecordedColumn {
             name: column.def.name.clone(),
             typed_by: column.typed_by,
@@ -274,7 +346,14 @@ impl Schema {
             .map(record)
             .collect();
         let Self { own, has_padded_keys, stamps_versions, .. } = *self;
-        Layout { shape: self.shape.clone(), own, has_padded_keys, stamps_versions, columns, version: self.version }
+        RecordedSchema {
+            shape: self.shape.clone(),
+            own,
+            has_padded_keys,
+            stamps_versions,
+            columns,
+            version: self.version,
+        }
     }
 
     /// The type in which `latest_by` values are compared.
@@ -293,7 +372,7 @@ impl Schema {
     /// Whether rows are addressed by [`KEY`], because the sink could not compare the key's own columns as declared.
     fn has_hidden_key(&self) -> bool {
         self.own
-            && self.shape.mode != Mode::Append
+            && self.shape.layout().is_keyed
             && (self.shape.key_case == KeyCase::Ignore || !self.shape.optional_key.is_empty())
     }
 
@@ -305,7 +384,7 @@ impl Schema {
     /// Whether the rows' versions are kept in [`Part::Sightings`], because the table has no place for them.
     pub(crate) fn keeps_versions_apart(&self) -> bool {
         self.stamps_versions
-            || (self.shape.mode == Mode::Upsert && (self.shape.is_timed() || self.version_apart) && !self.own)
+            || (self.shape.layout().keeps_latest() && (self.shape.is_timed() || self.version_apart) && !self.own)
     }
 
     /// Why the table cannot take an extract's new columns, if it cannot.
@@ -320,12 +399,7 @@ impl Schema {
     }
 
     fn own_columns(&self) -> Vec<ColumnDef> {
-        let version = |name| ColumnDef { inferred: true, ..ColumnDef::new(name, self.version_type()) };
-        let mut columns = match self.shape.mode {
-            Mode::Upsert => Vec::new(),
-            Mode::History => vec![version(VALID_FROM), version(VALID_TO)],
-            Mode::Append => vec![ColumnDef::new(ROW_NO, Type::Integer), ColumnDef::new(LOADED_AT, Type::TimestampUtc)],
-        };
+        let mut columns = self.shape.layout().columns(self.version_type());
         columns.extend(lineage());
         columns.extend(self.has_hidden_key().then(|| ColumnDef::new(KEY, Type::Text)));
         columns
@@ -337,11 +411,11 @@ impl Schema {
         let usable = |def: &ColumnDef| def.unsupported.is_none() && (!def.generated || key.contains(&def.name));
         let mut columns: Vec<_> = self.columns.iter().map(|column| column.def.clone()).filter(usable).collect();
         columns.extend(if self.own { self.own_columns() } else { self.reserved.clone() });
-        match self.shape.mode {
-            Mode::Upsert => {}
-            Mode::History => key.push(VALID_FROM.into()),
-            Mode::Append if !self.abilities.atomic => key = vec![KEY.into()],
-            Mode::Append => key = if self.own { vec![LOAD_ID.into(), ROW_NO.into()] } else { Vec::new() },
+        let layout = self.shape.layout();
+        key.extend(layout.keeps_history.then(|| VALID_FROM.into()));
+        if !layout.is_keyed {
+            let given: &[&str] = if self.own { &[LOAD_ID, ROW_NO] } else { &[] };
+            key = (if self.writes_ahead { &[KEY] } else { given }).iter().map(|name| name.to_string()).collect();
         }
         columns.iter_mut().filter(|def| self.own && key.contains(&def.name)).for_each(|def| def.nullable = false);
         Table { part: Part::Rows, columns, key }
@@ -359,7 +433,7 @@ impl Schema {
 
     /// Whether the table is an upserted mirror of a folder, whose changes another pipeline can follow.
     pub(crate) fn is_mirror(&self) -> bool {
-        self.own && self.shape.mode == Mode::Upsert && self.shape.snapshot == Some(Snapshot::Folder)
+        self.own && self.shape.layout().keeps_latest() && self.shape.snapshot == Some(Snapshot::Folder)
     }
 
     /// The definition of a part that is kept by key.
@@ -374,10 +448,10 @@ impl Schema {
             return keyed(part, columns, 2);
         }
         columns.extend(lineage());
-        if part == Part::Sightings && !self.abilities.atomic {
+        if part == Part::Sightings && self.writes_ahead {
             columns.push(ColumnDef { name: BEFORE.into(), ..columns[1].clone() });
         }
-        keyed(part, columns, if self.shape.mode == Mode::History { 2 } else { 1 })
+        keyed(part, columns, if self.shape.layout().keeps_history { 2 } else { 1 })
     }
 }
 

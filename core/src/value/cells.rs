@@ -77,11 +77,6 @@ impl Cells {
         self.packed.len() + self.text.len()
     }
 
-    pub(crate) fn clear(&mut self) {
-        self.packed.clear();
-        self.text.clear();
-    }
-
     pub(crate) fn shrink(&mut self) {
         self.packed.shrink_to_fit();
         self.text.shrink_to_fit();

@@ -58,7 +58,8 @@ fn manifest_path(number: i64) -> String {
 }
 
 fn unreadable(cause: impl std::error::Error + Send + Sync + 'static) -> Error {
-    Error::storage("the Delta log cannot be read").caused_by(cause)
+    // The library does not retry a request whose pooled connection has just closed.
+    Error::storage("the Delta log cannot be read").caused_by(cause).transient()
 }
 
 async fn head(root: &Root, number: u64) -> Result<Option<ObjectMeta>> {

@@ -19,6 +19,8 @@ mod odata;
 mod processes;
 mod proxy;
 mod released;
+mod runs;
+mod seams;
 mod servers;
 mod sharepoint;
 mod site;

@@ -15,8 +15,10 @@ fn site(statements: &str, merge: &str) -> Site {
 
 /// For a table `(id PRIMARY KEY, boss REFERENCES itself, rank UNIQUE CHECK (rank > 0))`.
 pub(crate) async fn only_the_rows_at_fault_are_rejected(sink: impl Sink + 'static) {
-    // With so little memory, a row and its parent are merged in different shares.
-    let rig = Rig::new(sink, |builder| builder.upsert(["id"]).deleted_when("gone").memory(16 << 10));
+    // With so little memory, a row and its parent are merged in different partitions.
+    let rig = Rig::new(sink, |builder| {
+        builder.upsert(["id"]).deleted_when("gone").memory(16 << 10).accept(["(refused rows)"])
+    });
     let chain = (100..200).map(|id| format!("; {id},{},", if id < 199 { (id + 1).to_string() } else { String::new() }));
     for (day, (rows, outcomes)) in (1..).zip([
         // Children before their parents, two that refer to each other, an orphan and its child, and a broken check.

@@ -41,11 +41,12 @@ async fn log_in(server: &Simulator, keywords: &str) -> landfall::Result<Report> 
 }
 
 #[tokio::test]
-async fn a_report_of_hundreds_of_skipped_files_is_stored() {
+async fn a_report_of_hundreds_of_refused_files_is_stored() {
     let (server, site) = (Simulator::start(), Site::new("", BY_ID));
     site.configure("", BY_ID, &format!("mssql:{}", server.connection_string()), "t");
-    (0..500).for_each(|number| _ = site.put(&format!("{}/{number}.kind{number}", "a long folder name".repeat(3)), "x"));
-    assert_eq!(site.put("a.csv", "id\n1").loaded("id").await, ["1"]);
+    let folder = "a long folder name/".repeat(20);
+    (0..200).for_each(|number| _ = site.put(&format!("{folder}{number}.xlsx"), [0, 1, 2]));
+    assert_eq!(site.put("a.csv", "id\n1").run().await.inserted, 1);
     assert!(site.pipeline().loads().await.unwrap()["report"].str().unwrap().get(0).unwrap().len() > 32_768);
 }
 
@@ -73,7 +74,8 @@ async fn a_paused_database_and_a_failover_are_waited_out() {
     server.fail_logins(2, 40613);
     server.fail_batch("INSERT INTO [dbo].[t]", 40197);
     assert_eq!(log_in(&server, "Encrypt=no;ConnectRetryInterval=0").await.unwrap().inserted, 1);
-    assert_eq!(server.logins().len(), 4);
+    // Each attempt logs in once to plan, and once to write.
+    assert_eq!(server.logins().len(), 6);
     server.fail_logins(9, 40613);
     assert_eq!(
         log_in(&server, "Encrypt=no;ConnectRetryInterval=0;ConnectRetryCount=1").await.unwrap_err().kind(),
@@ -82,7 +84,7 @@ async fn a_paused_database_and_a_failover_are_waited_out() {
     server.fail_logins(9, 18456);
     assert_eq!(
         (log_in(&server, "Encrypt=no").await.unwrap_err().kind(), server.logins().len()),
-        (ErrorKind::Config, 7)
+        (ErrorKind::Config, 9)
     );
 }
 
@@ -159,7 +161,7 @@ async fn a_spec_signs_in_with_a_secret_or_a_certificate() {
         (Simulator::start(), entra::serve("https://database.windows.net").await, Site::new("", BY_ID));
     std::fs::write(site.path("app.pem"), entra::certificate()).unwrap();
     for (proof, token) in
-        [(format!("client_secret = '{CLIENT_SECRET}'"), "token-1"), ("certificate = 'app.pem'".into(), "token-2")]
+        [(format!("client_secret = '{CLIENT_SECRET}'"), "token-2"), ("certificate = 'app.pem'".into(), "token-4")]
     {
         let auth =
             format!("auth = {{ tenant = '{TENANT}', client_id = '{CLIENT_ID}', authority = '{authority}', {proof} }}");
@@ -180,7 +182,7 @@ async fn a_connection_string_signs_in_with_a_managed_identity_or_the_environment
         return;
     }
     let (server, authority) = (Simulator::start(), entra::serve("https://database.windows.net").await);
-    for (method, token) in [("Managed Identity", "token-1"), ("Default", "token-2")] {
+    for (method, token) in [("Managed Identity", "token-2"), ("Default", "token-4")] {
         let mut child = std::process::Command::new(std::env::current_exe().unwrap());
         child
             .args([

@@ -77,11 +77,7 @@ impl Claim {
         let (began, mut wait) = (Instant::now(), Duration::from_millis(10));
         while began.elapsed() < PATIENCE {
             let mut transaction = self.store.sink.begin(Access::Write).await?;
-            if transaction.describe(Part::Rows).await?.is_some() {
-                return Err(Error::config(
-                    "the state store is named after a table that exists; give it a name of its own",
-                ));
-            }
+            check_unused(&mut *transaction).await?;
             if Journal(&mut *transaction).get::<Stored>(NAME).await?.is_none_or(|stored| stored.until <= Utc::now()) {
                 return self.renew(transaction).await;
             }
@@ -171,4 +167,12 @@ impl Drop for Lease {
             runtime.spawn(async move { claim.release(claim.begin().await?).await });
         }
     }
+}
+
+/// Refuses a state store whose bookkeeping is that of another table.
+pub(super) async fn check_unused(transaction: &mut dyn Transaction) -> Result<()> {
+    if transaction.describe(Part::Rows).await?.is_some() {
+        return Err(Error::config("the state store is named after a table that exists; give it a name of its own"));
+    }
+    Ok(())
 }

@@ -9,7 +9,7 @@ use landfall_core::polars::prelude::DataFrame;
 use landfall_core::{Access, Change, ColumnDef, Error, Journal, Part, RefusedRow, Result, Table, Transaction, Workers};
 
 use super::fetch::Known;
-use super::lease::{Lease, StateStore};
+use super::lease::{Lease, StateStore, check_unused};
 use super::plan::{Plan, Write};
 use super::remote::{Describe, Remote};
 
@@ -38,7 +38,11 @@ impl RemoteTransaction {
     ) -> Result<Box<dyn Transaction>> {
         let (open, lease) = match access {
             Access::Write => (None, Some(Lease::take(store).await?)),
-            _ => (Some(store.sink.begin(access).await?), None),
+            _ => {
+                let mut open = store.sink.begin(access).await?;
+                check_unused(&mut *open).await?;
+                (Some(open), None)
+            }
         };
         let mut this = Self { describer, remote: None, known: Known::default(), store: store.clone(), open, lease };
         if access == Access::Write {

@@ -213,6 +213,10 @@ impl Dialect for Postgres {
         }
     }
 
+    fn index_nulls(&self, table: &str, column: &str) -> Option<String> {
+        Some(format!("CREATE INDEX ON {table} ({column}) WHERE {column} IS NULL"))
+    }
+
     fn table_options(&self) -> &'static str {
         // With room on its page, an updated row needs no new index entry.
         " WITH (fillfactor = 90)"

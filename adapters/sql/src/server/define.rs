@@ -21,7 +21,10 @@ impl ServerTransaction {
             columns.join(", "),
             self.list(&table.key)
         );
-        self.redefine(table.part, [create + self.dialect.table_options()]).await
+        let index = table
+            .open_end()
+            .and_then(|end| self.dialect.index_nulls(&self.table(table.part), &self.dialect.quote(end)));
+        self.redefine(table.part, [create + self.dialect.table_options()].into_iter().chain(index)).await
     }
 
     async fn add_column(&mut self, table: &Table, column: &ColumnDef) -> Result<()> {

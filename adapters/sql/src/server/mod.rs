@@ -72,6 +72,10 @@ pub(crate) trait Dialect: Debug + Send + Sync {
     fn table_options(&self) -> &'static str {
         ""
     }
+    /// The statement for an index of the rows in which a column is null.
+    fn index_nulls(&self, _table: &str, _column: &str) -> Option<String> {
+        None
+    }
     fn add_column(&self) -> &'static str;
     /// Changes a column's type, with the server's own exact cast or, if given, the values of another column.
     fn retype(&self, table: &Retyped<'_>) -> Vec<String>;

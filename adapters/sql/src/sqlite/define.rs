@@ -57,7 +57,10 @@ pub(super) fn create(session: &Session, name: &str, table: &Table) -> rusqlite::
     let columns =
         table.columns.iter().map(|column| definition(column) + if column.nullable { "" } else { " NOT NULL" });
     let columns = columns.collect::<Vec<_>>().join(", ");
-    session.define(&format!("CREATE TABLE {} ({columns}, PRIMARY KEY ({}))", quote(name), list(&table.key)))
+    session.define(&format!("CREATE TABLE {} ({columns}, PRIMARY KEY ({}))", quote(name), list(&table.key)))?;
+    let Some(end) = table.open_end().map(quote) else { return Ok(()) };
+    let index = quote(&format!("_landfall_current_{name}"));
+    session.define(&format!("CREATE INDEX {index} ON {} ({end}) WHERE {end} IS NULL", quote(name)))
 }
 
 /// Gives someone else's table an index on the key if it has none, since every lookup would otherwise read all of it.

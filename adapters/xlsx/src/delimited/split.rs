@@ -188,10 +188,12 @@ impl Splitter {
                 }
             }
             self.limits.check_cell(at - start).map_err(|error| error.at(place(record.len())))?;
-            self.limits.check_line(at).map_err(|error| error.at(format!("line {line}")))?;
+            self.limits.check_line(at).map_err(|error| error.at(format!("line {line}")).with_line(line))?;
             // Excel pads rows with separators up to its 16,384 columns.
             if at > start || record.len() > 1 << 16 {
-                self.limits.check_columns(record.len() + 1).map_err(|error| error.at(format!("line {line}")))?;
+                self.limits
+                    .check_columns(record.len() + 1)
+                    .map_err(|error| error.at(format!("line {line}")).with_line(line))?;
             }
             record.ends.push(record.text.len());
             let line_end = match bytes[at..] {

@@ -88,8 +88,8 @@ fn choose(book: &mut Book, options: &ReadOptions, needed: &Needed) -> Result<Vec
     for (sheet, is_named) in &sheets {
         match on_sheet(book, sheet, options, needed)? {
             Ok(block) => blocks.extend(block),
-            Err(error) if *is_named => return Err(error.at(format!("sheet {sheet:?}"))),
-            Err(error) => failure = failure.or(Some(error.at(format!("sheet {sheet:?}")))),
+            Err(error) if *is_named => return Err(error.on_sheet(sheet)),
+            Err(error) => failure = failure.or(Some(error.on_sheet(sheet))),
         }
     }
     // A sheet that makes no sense matters only if it could be the one that is wanted.
@@ -120,7 +120,7 @@ fn choose(book: &mut Book, options: &ReadOptions, needed: &Needed) -> Result<Vec
 
 /// The table on a sheet, if it has anything on it. The outer error refuses the file whatever its other sheets hold.
 fn on_sheet(book: &mut Book, sheet: &str, options: &ReadOptions, needed: &Needed) -> Result<Result<Option<Block>>> {
-    let at_sheet = |error: Error| error.at(format!("sheet {sheet:?}"));
+    let at_sheet = |error: Error| error.on_sheet(sheet);
     let grid = Arc::new(book.grid(sheet).map_err(at_sheet)?);
     if grid.rows(Area::ALL).next().is_none() {
         return Ok(Ok(None));

@@ -19,8 +19,8 @@ use crate::store::records::{LoadRow, Record};
 use crate::store::schema::Schema;
 use crate::value::constant;
 use crate::{
-    Batch, Error, Extract, ExtractKind, Horizon, KeyCase, Listing, Mode, Origin, Part, Request, Result, Scope, Source,
-    Table, Type, Value, frames,
+    Batch, Error, Extract, ExtractKind, Horizon, KeyCase, Listing, Origin, Part, Request, Result, Scope, Source, Table,
+    Type, Value, frames,
 };
 
 /// The rows that a pipeline has inserted or changed, as a [`Source`]. [`Pipeline::changes`] makes one.
@@ -47,8 +47,8 @@ impl Pipeline {
     }
 
     fn check_has_changes(&self, schema: &Schema) -> Result<()> {
-        let why = match schema.shape.mode {
-            Mode::History => "it keeps a `history`",
+        let why = match () {
+            _ if schema.shape.layout().keeps_history => "it keeps a `history`",
             _ if !schema.own => "Landfall did not create its table, which so does not say which load wrote a row",
             _ => return Ok(()),
         };
@@ -136,13 +136,13 @@ impl Source for Chained {
         let since =
             request.resume.token.as_ref().and_then(|token| token.parse().ok()).filter(|since| *since <= last_load);
         let (loads, mut listing) = (Loads(since.unwrap_or(0), last_load), Listing::default());
-        if !schema.exists || (loads.0 == last_load && request.refused.is_empty()) {
+        if !schema.exists || loads.0 == last_load {
             return Ok(listing);
         }
         let (name, now) = (self.upstream.name(), (self.upstream.0.tuning.clock.0)());
         let ignores_tidying = schema.is_mirror() && !self.deletes;
         let picker = Picker::new(&schema, store.all().await?, request, loads, ignores_tidying, now)?;
-        if self.deletes && schema.shape.mode == Mode::Upsert {
+        if self.deletes && schema.shape.layout().keeps_latest() {
             let (table, schema) = (schema.by_key(Part::Tombstones), schema.clone());
             let gone = move |rows| {
                 Ok(vec![key_columns(&frames::filter(&rows, loads.wrote(&rows)?.into_iter().collect())?, &schema)?])

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
-use hashbrown::{HashMap, HashSet};
+use hashbrown::HashMap;
 use polars::prelude::DataFrame;
 
+use crate::commit::expired;
 use crate::names::{FILE, KEY, LOAD_ID, LOADED_AT, fold, is_reserved, same};
-use crate::pipeline::displaced::expired;
-use crate::store::format::Shape;
 use crate::store::key;
 use crate::store::records::FileRow;
 use crate::store::schema::Schema;
@@ -55,8 +54,6 @@ struct File {
 pub(super) struct Picker {
     loads: Loads,
     files: HashMap<String, File>,
-    /// The next pipeline's key in this table's columns, and the keys that it wants again.
-    retried: Option<(Shape, HashSet<String>)>,
     /// Whether a row that only wins because another's file has gone is no change.
     ignores_tidying: bool,
     now: DateTime<Utc>,
@@ -74,11 +71,6 @@ impl Picker {
         let names: Vec<_> = schema.table().names().into_iter().filter(|name| !is_reserved(name)).collect();
         let column =
             |headers: &Vec<String>| names.iter().find(|name| headers.iter().any(|header| same(header, name))).cloned();
-        let key: Option<Vec<_>> = key_parts(request).iter().map(column).collect();
-        let retried = key.filter(|key| !key.is_empty() && !request.refused.is_empty()).map(|key| {
-            let shape = Shape { optional_key: key.clone(), key, key_case: request.key_case, ..schema.shape.clone() };
-            (shape, request.refused.iter().cloned().collect())
-        });
         let needed: Vec<_> = request.needed.iter().filter_map(column).collect();
         let optional: Vec<_> = names
             .iter()
@@ -99,7 +91,7 @@ impl Picker {
         };
         ledger.sort_by_key(|file| (!file.gone, file.load_id));
         let files = ledger.into_iter().map(file).collect::<Result<_>>()?;
-        Ok(Self { loads, files, retried, ignores_tidying, now })
+        Ok(Self { loads, files, ignores_tidying, now })
     }
 
     /// The wanted rows, in frames by their columns. A cell that is empty only because its file lacked the column is
@@ -109,17 +101,13 @@ impl Picker {
         if rows.height() == 0 {
             return Ok(vec![data]);
         }
-        let keys = self.retried.as_ref().map(|(shape, _)| key::of_stored(rows, &shape.key, shape)).transpose()?;
-        let keys = keys.as_ref().map(|keys| keys.str()).transpose()?.zip(self.retried.as_ref());
         let is_displaced = self.ignores_tidying && rows.schema().contains(LOADED_AT);
         let expired = if is_displaced { expired(rows, self.now)? } else { Vec::new() };
         let (values, mut groups) = (Values::of_frame(&data)?, BTreeMap::<Vec<usize>, Vec<u32>>::new());
         for (row, (written, path)) in self.loads.wrote(rows)?.into_iter().zip(paths.iter()).enumerate() {
             let file = path.and_then(|path| self.files.get(path));
             let has_lost_before = self.ignores_tidying && file.is_some_and(|file| file.first_load_id <= self.loads.0);
-            let is_retried =
-                keys.is_some_and(|(keys, (_, wanted))| keys.get(row).is_some_and(|key| wanted.contains(key)));
-            if ((written && !has_lost_before) || is_retried) && expired.get(row) != Some(&true) {
+            if written && !has_lost_before && expired.get(row) != Some(&true) {
                 let unknown = file
                     .iter()
                     .flat_map(|file| &file.lacks)

@@ -193,7 +193,7 @@ async fn check_schema_and_metadata(database: Database, schema: Option<&str>) {
     simulator.set_column("account", "revenue", Kind::Money(6));
     simulator.set_column("account", "acme_rank", Kind::Integer);
     simulator.put_quietly("account", &guid(2), &[("acme_rank", "3"), ("revenue", "0.000001")]);
-    assert_eq!(replica.sync_schema().await.unwrap().len(), 2);
+    assert_eq!(replica.sync_schema().await.unwrap().len(), 1);
     simulator.before_rows(|_, set, _| (set == "contacts").then_some(Fault::Status(403)));
     let failed: Vec<_> = replica
         .load()

@@ -122,7 +122,7 @@ async fn a_bad_row_is_rejected_with_its_reason_and_tried_again() {
         simulator.put("account", &guid(9), &[("accountnumber", "A9")]);
         let edited = simulator.rows("room", &["roomid", "code"]).into_iter().find(|row| row[1] == "g").unwrap();
         simulator.put("room", &edited[0], &[("name", "by hand")]);
-        assert_eq!(rig.run().await.outcomes.to_string(), "1 inserted, 2 unchanged, 5 rejected");
+        assert_eq!(rig.run().await.outcomes.to_string(), "1 inserted, 5 rejected");
         assert_eq!(stored(&simulator, "code,name"), ["a,ok", "d,", "g,by hand"]);
     }
 }

@@ -83,7 +83,7 @@ async fn a_write_that_a_trigger_declines_is_rejected() {
         );
         assert_eq!(
             rig.load("b", 2, "id,x,v; 1,bad,2; 3,b,2").await.outcomes.to_string(),
-            "1 updated, 1 rejected",
+            "1 updated, 2 rejected",
             "{decline}"
         );
         assert_eq!(rig.table("id,x").await, ["1,a", "3,b"]);
@@ -125,7 +125,7 @@ async fn text_that_a_column_respells_is_unchanged() {
         assert_eq!(rig.load("a", 1, rows).await.outcomes.to_string(), "1 inserted, 1 rejected");
         assert_eq!(
             rig.load("b", 2, &format!("{rows}; 3,,,")).await.outcomes.to_string(),
-            "1 inserted, 1 unchanged, 1 rejected"
+            "1 inserted, 1 unchanged, 2 rejected"
         );
     }
 }

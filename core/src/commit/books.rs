@@ -1,0 +1,266 @@
+//! The ledger, the checkpoint and the load log.
+
+use chrono::{DateTime, Utc};
+use hashbrown::HashMap;
+use polars::prelude::DataFrame;
+
+use super::{OpenTable, displaced, rejects, retry, verify};
+use crate::ingest::prints::Prints;
+use crate::ingest::{ReadExtract, StagedGroup, identity};
+use crate::names::CURSOR;
+use crate::plan::Recorded;
+use crate::stage::learn;
+use crate::store::format::{Checkpoint, TABLE_STATE, checkpoint_name};
+use crate::store::records::{LoadRow, PrintRow, Record};
+use crate::store::rejects::Places;
+use crate::{Access, Change, Code, Error, Part, Report, Result, Snapshot, Watermark, frames};
+
+/// The most files or notes of a kind that the load log keeps for one run.
+const LOGGED: usize = 100;
+/// The same for the files that are left out, which an idle run would list each time.
+const LOGGED_LEFT_OUT: usize = 5;
+
+impl OpenTable {
+    /// Makes the table and the books ready for a group that will be loaded, and takes up all but its rows.
+    pub(crate) async fn begin_group(&mut self, group: &StagedGroup) -> Result<Report> {
+        self.store.define(&self.recorded.schema, &group.schema).await?;
+        let config = self.context.config.clone();
+        let Recorded { state, checkpoint, schema, ledger } = &mut self.recorded;
+        *schema = group.schema.clone();
+        state.layout = Some(schema.recorded());
+        if !state.pipelines.contains(&config.name) {
+            state.pipelines.push(config.name.clone());
+        }
+        checkpoint.identifying.clone_from(&group.identifying);
+        checkpoint
+            .before_transform
+            .extend(group.before_transform.iter().map(|(name, known)| (name.clone(), known.inferred)));
+        let mut report =
+            Report { drift: group.drift.clone(), notes: learn_conventions(checkpoint, group), ..Report::default() };
+        let shape = &config.shape;
+        let is_timed = shape.layout().is_keyed && (shape.latest_by.is_none() || shape.snapshot == Some(Snapshot::File));
+        for ReadExtract { origin, coverage, .. } in group.extracts.iter().map(|extract| &extract.read) {
+            if origin.etag().is_none() {
+                checkpoint.last_read = coverage.is_feed().then_some(origin.as_of).or(checkpoint.last_read);
+                checkpoint.settings = Some(ledger.settings.clone());
+                checkpoint.keys_scanned.get_or_insert(origin.as_of);
+            } else if is_timed && !config.trusts_time(origin) {
+                report.notes.push("versions came from the files' modified times; `latest_by` or `as_of` makes them independent of when a file was saved".into());
+            }
+        }
+        if !self.protocol.is_atomic() {
+            // Bookkeeping that outlasts a crash can only be read with its types.
+            self.store.set_state(TABLE_STATE, state).await?;
+            if !shape.layout().is_keyed && config.source.reads_files() {
+                group.extracts.iter().for_each(|extract| identity::reserve(ledger, extract));
+                ledger.save(&mut self.store).await?;
+            }
+        }
+        report.absorb(self.count(group).await?);
+        Ok(report)
+    }
+
+    /// Counts the rows that staging settled, and stores its rejects.
+    pub(crate) async fn count(&mut self, group: &StagedGroup) -> Result<Report> {
+        let mut report = Report::default();
+        for extract in &group.extracts {
+            let read = &extract.read;
+            report.rows_read += read.rows;
+            report.files_loaded += u64::from(read.origin.etag().is_some());
+            report.outcomes.filtered += read.filtered;
+            report.placeholders += read.plans.iter().map(|plan| plan.placeholders).sum::<u64>();
+            report.outcomes.unchanged += extract.already_loaded;
+            report.notes.extend(read.notes.iter().map(|note| format!("{}: {note}", read.origin.name)));
+            for staged in &extract.rejects {
+                rejects::store_staged(self, staged, &mut report).await?;
+            }
+        }
+        Ok(report)
+    }
+
+    /// Enters a merged group's files in the ledger. `unwritten` counts the rows that each has lost since staging.
+    pub(crate) async fn end_group(
+        &mut self,
+        group: &StagedGroup,
+        unwritten: &HashMap<String, u64>,
+        is_finished: bool,
+    ) -> Result<()> {
+        let config = self.context.config.clone();
+        let load_id = self.recorded.load_id();
+        let mut files = Vec::new();
+        for extract in &group.extracts {
+            let read = &extract.read;
+            if read.origin.etag().is_some() || read.coverage.is_whole() {
+                rejects::note_whole(self, &read.source);
+            }
+            if read.origin.etag().is_none() {
+                continue;
+            }
+            let rejected = extract.rejected + unwritten.get(&read.source).unwrap_or(&0);
+            identity::record(&mut self.recorded.ledger, extract, load_id, rejected, !is_finished);
+            let checkpoint = &mut self.recorded.checkpoint;
+            if read.is_accepted && config.accepts(&read.origin.name, checkpoint) && config.tuning.max_delete_share < 1.0
+            {
+                checkpoint.accepted.push(read.origin.name.clone());
+            }
+            files.push(read);
+        }
+        self.save_prints(&files, Some(load_id)).await
+    }
+
+    /// Stores the prints of files whose rows are in the table. `loaded_in` is this load, if it has merged them.
+    pub(crate) async fn save_prints(&mut self, files: &[&ReadExtract], loaded_in: Option<i64>) -> Result<()> {
+        let appends = !self.context.config.shape.layout().is_keyed;
+        let has_rejects =
+            |source: &&str| appends && self.recorded.ledger.get(source).is_some_and(|file| file.rejected > 0);
+        let sources = files.iter().map(|read| &*read.source).filter(has_rejects).collect();
+        let rejected = self.store.open_places(sources, loaded_in).await?;
+        let (mut rows, mut bytes) = (Vec::new(), 0);
+        for read in files.iter().filter(|read| !read.has_stored_prints) {
+            let row = |piece: usize, prints| PrintRow { source: read.source.clone(), piece: piece as u64, prints };
+            // An appended row stays in the table, so its print stays too.
+            let mut piece = if appends && read.comparison.is_some() { read.stored_pieces } else { 0 };
+            let outdated: Vec<_> = (piece..read.stored_pieces).map(|piece| row(piece, Vec::new())).collect();
+            if !outdated.is_empty() {
+                self.store.write(&PrintRow::table(), &[Change::Delete(PrintRow::to_frame(&outdated)?)]).await?;
+            }
+            for (index, pooled) in read.contents.iter().flat_map(|contents| &contents.prints).enumerate() {
+                let mut prints = Prints::decode(&pooled.get(&self.context.pool)?)?;
+                match appends {
+                    true => keep_new(&mut prints, read.unedited(index), rejected.get(&read.source)),
+                    false => date(&mut prints, read.unedited(index), read.origin.as_of.timestamp_micros()),
+                }
+                if piece == 0 || !prints.lines.is_empty() {
+                    prints.lines.clear();
+                    rows.push(row(piece, prints.encode()));
+                    bytes += rows[rows.len() - 1].prints.len();
+                    piece += 1;
+                }
+                if bytes > self.context.config.partition_bytes() {
+                    self.store.put(&std::mem::take(&mut rows)).await?;
+                    bytes = 0;
+                }
+            }
+        }
+        self.store.put(&rows).await
+    }
+
+    /// Settles the rejects, tries those again that were refused in load `due_from` or later, and completes the report.
+    pub(crate) async fn settle(&mut self, due_from: Option<i64>, report: &mut Report) -> Result<()> {
+        rejects::resolve_rest(self).await?;
+        if let Some(from) = due_from {
+            report.absorb(retry::retry(self, from).await?);
+        }
+        let summary = rejects::summarise(self).await?;
+        report.open_rejects = summary.open;
+        report.awaiting_retry = summary.awaiting;
+        verify::report_emptied(self, report).await
+    }
+
+    /// Writes the last of the books. After this the transaction can commit.
+    pub(crate) async fn close(&mut self, watermark: &dyn Watermark, report: &mut Report) -> Result<()> {
+        report.tidy();
+        if report.total() != report.rows_read {
+            let (read, outcomes) = (report.rows_read, report.outcomes);
+            return Err(Error::internal(format!("{read} rows were read, but the outcomes are {outcomes}")));
+        }
+        if self.context.access != Access::Write {
+            return Ok(());
+        }
+        let config = self.context.config.clone();
+        if !config.shape.layout().is_keyed {
+            self.prune_appended(watermark).await?;
+        }
+        let Recorded { state, checkpoint, schema, ledger } = &mut self.recorded;
+        if schema.is_mirror() && report.files_loaded > 0 {
+            displaced::prune(&mut self.store, schema, self.context.started).await?;
+        }
+        checkpoint.revision.take_if(|_| !report.is_clean());
+        checkpoint.accepted.retain(|name| config.tuning.accept.contains(name));
+        state.last_load = report.load_id;
+        state.numbered = 0;
+        ledger.save(&mut self.store).await?;
+        self.store.put(&[load_row(report, self.context.started, (config.tuning.clock.0)())]).await?;
+        self.store.set_state(&checkpoint_name(&config.name), checkpoint).await?;
+        self.store.set_state(TABLE_STATE, state).await
+    }
+
+    /// Forgets the appended rows that no read will give again.
+    async fn prune_appended(&mut self, watermark: &dyn Watermark) -> Result<()> {
+        let before: Checkpoint = self.store.state(&checkpoint_name(&self.context.config.name))?;
+        let from = |checkpoint: &Checkpoint| watermark.resume(&checkpoint.mark).from;
+        // Another pipeline's cursor values mean nothing to this one.
+        let is_alone = self.recorded.state.pipelines.len() == 1;
+        let Some(now) = from(&self.recorded.checkpoint).filter(|now| Some(*now) != from(&before) && is_alone) else {
+            return Ok(());
+        };
+        let passed = move |rows: DataFrame| {
+            let cursors = frames::column(&rows, CURSOR)?.i64()?.clone();
+            frames::filter(&rows, cursors.iter().map(|cursor| cursor.is_some_and(|at| at < now.position())).collect())
+        };
+        let part = self.recorded.schema.by_key(Part::Appended);
+        let passed = self.store.scan_where(&part, &part.names(), passed).await?;
+        self.store.write(&part, &[Change::Delete(passed)]).await
+    }
+}
+
+/// Leaves the prints of the rows that this load has appended.
+fn keep_new(prints: &mut Prints, unedited: Option<&HashMap<u64, i64>>, rejected: Option<&Places>) {
+    if unedited.is_some() || rejected.is_some() {
+        let sheet = prints.sheet.clone();
+        let is_rejected = |line| rejected.is_some_and(|places| places.has_line(Some(&sheet), line));
+        prints.retain(|line| !unedited.is_some_and(|lines| lines.contains_key(&line)) && !is_rejected(line));
+    }
+}
+
+/// Gives each print the time at which its row was first seen as it is.
+fn date(prints: &mut Prints, unedited: Option<&HashMap<u64, i64>>, now: i64) {
+    prints.seen =
+        prints.lines.iter().map(|line| unedited.and_then(|lines| lines.get(line)).map_or(now, |seen| *seen)).collect();
+}
+
+/// Stores how a group spells its values, and says where that contradicts the earlier extracts.
+fn learn_conventions(checkpoint: &mut Checkpoint, group: &StagedGroup) -> Vec<String> {
+    let before = checkpoint.conventions.clone();
+    learn(&mut checkpoint.conventions, group.extracts.iter().flat_map(|extract| &extract.read.plans));
+    let agreed = before.into_iter().filter(|(_, before)| before.contradiction().is_none());
+    let note = |(name, _): (String, _)| {
+        let what = checkpoint.conventions[&name].contradiction()?;
+        Some(format!(
+            "the extracts now disagree on {what} in column {name:?}; check the rows of those that did not show it"
+        ))
+    };
+    agreed.filter_map(note).collect()
+}
+
+fn load_row(report: &Report, started_at: DateTime<Utc>, finished_at: DateTime<Utc>) -> LoadRow {
+    let mut logged = Report { rejects: Vec::new(), ..report.clone() };
+    let mut left_out = 0;
+    logged.skipped.retain(|note| {
+        left_out += usize::from(note.code == Code::LeftOut);
+        note.code != Code::LeftOut || left_out <= LOGGED_LEFT_OUT
+    });
+    logged.skipped.truncate(LOGGED);
+    logged.refused.truncate(LOGGED);
+    logged.notes.truncate(LOGGED);
+    LoadRow {
+        load_id: report.load_id,
+        pipeline: report.pipeline.clone(),
+        started_at,
+        finished_at,
+        rows_read: report.rows_read,
+        inserted: report.inserted,
+        updated: report.updated,
+        deleted: report.deleted,
+        unchanged: report.unchanged,
+        stale: report.stale,
+        duplicates: report.duplicates,
+        filtered: report.filtered,
+        rejected: report.rejected,
+        ties: report.ties,
+        removed: report.removed,
+        files_loaded: report.files_loaded,
+        files_refused: report.refused.len() as u64,
+        report: serde_json::json!(logged).to_string(),
+    }
+}

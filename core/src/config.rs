@@ -1,0 +1,167 @@
+//! A pipeline's settings, and what all the stages of one run share.
+
+use std::fmt;
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use serde::Deserialize;
+
+use crate::spill::SpillPool;
+use crate::stage::digest;
+use crate::store::format::{Checkpoint, Shape};
+use crate::{Access, Merger, Origin, Sink, Snapshot, Source, Stager, Watermark, Workers};
+
+#[derive(Debug)]
+pub(crate) struct Config {
+    pub name: String,
+    pub source: Arc<dyn Source>,
+    pub stager: Arc<dyn Stager>,
+    pub merger: Arc<dyn Merger>,
+    /// With none, the source chooses.
+    pub watermark: Option<Arc<dyn Watermark>>,
+    pub sink: Arc<dyn Sink>,
+    pub shape: Shape,
+    pub tuning: Tuning,
+}
+
+/// The settings that have defaults, and that may change from run to run.
+#[derive(Debug, Clone)]
+pub(crate) struct Tuning {
+    pub deleted_when: Option<String>,
+    pub accept: Vec<String>,
+    pub max_delete_share: f64,
+    pub on_drift: OnDrift,
+    pub workers: Workers,
+    pub memory: usize,
+    pub clock: Callback<dyn Fn() -> DateTime<Utc> + Send + Sync>,
+    pub progress: Callback<dyn Fn(Progress) + Send + Sync>,
+}
+
+pub(crate) struct Callback<F: ?Sized>(pub Arc<F>);
+
+impl<F: ?Sized> Clone for Callback<F> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<F: ?Sized> fmt::Debug for Callback<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Callback")
+    }
+}
+
+/// What to do with an extract whose columns differ from the table's.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum OnDrift {
+    /// Add and widen columns, and say so in the report.
+    #[default]
+    Evolve,
+    /// Refuse the extract.
+    Refuse,
+}
+
+/// How far a run has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Progress {
+    /// It is reading extracts.
+    Reading {
+        /// Extracts read so far.
+        done: u64,
+        /// Extracts to read.
+        total: u64,
+    },
+    /// It is merging rows.
+    Merging {
+        /// Rows merged so far.
+        done: u64,
+        /// Rows read.
+        total: u64,
+    },
+}
+
+/// Whether a rebuild may lose what the source cannot give again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Losses {
+    /// Fail with [`ErrorKind::Unconfirmed`] and a list of them, and change nothing.
+    Refuse,
+    /// Go ahead.
+    Accept,
+}
+
+/// What a run is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Load,
+    Resync,
+    RetryRejects,
+    Rebuild(Losses),
+}
+
+/// What stays the same through one attempt at a run.
+#[derive(Debug, Clone)]
+pub(crate) struct Context {
+    pub config: Arc<Config>,
+    pub pool: Arc<SpillPool>,
+    pub started: DateTime<Utc>,
+    pub purpose: Purpose,
+    /// Whether it commits, or is a preview.
+    pub access: Access,
+}
+
+impl Context {
+    pub(crate) fn is_rebuild(&self) -> bool {
+        matches!(self.purpose, Purpose::Rebuild(_))
+    }
+
+    /// Whether every file is loaded, even if the ledger has it.
+    pub(crate) fn reads_all(&self) -> bool {
+        self.is_rebuild() || self.config.shape.snapshot == Some(Snapshot::Folder)
+    }
+
+    pub(crate) fn workers(&self) -> &Workers {
+        &self.config.tuning.workers
+    }
+}
+
+impl Config {
+    /// The bytes of rows that are merged at once. A merge needs a few times as much, beside what is in the pool.
+    pub(crate) fn partition_bytes(&self) -> usize {
+        (self.tuning.memory / 8).max(1)
+    }
+
+    /// Text that changes when extracts would be read differently.
+    pub(crate) fn settings(&self) -> String {
+        format!("{} {:?} {}", self.stager.settings(), self.tuning.deleted_when, self.source.settings())
+    }
+
+    pub(crate) fn settings_digest(&self) -> String {
+        digest::of_texts([&*self.settings()])
+    }
+
+    /// What the rejects of its queries are filed under, as a file's are under its id.
+    pub(crate) fn query_source(&self) -> String {
+        digest::of_texts([self.name.as_str()])
+    }
+
+    /// Whether `accept` has a name that has not been used.
+    pub(crate) fn accepts(&self, name: &str, checkpoint: &Checkpoint) -> bool {
+        let has = |names: &[String]| names.iter().any(|listed| listed == name);
+        has(&self.tuning.accept) && !has(&checkpoint.accepted)
+    }
+
+    /// Whether a file's as-of time holds for all its rows. A modified time does not, once the file is mended or copied.
+    pub(crate) fn trusts_time(&self, origin: &Origin) -> bool {
+        origin.is_dated() || self.source.has_true_times()
+    }
+
+    /// Whether an edit of this file must be told from the rows that it had.
+    pub(crate) fn keeps_prints(&self, origin: &Origin) -> bool {
+        let shape = &self.shape;
+        let is_versioned = shape.latest_by.is_some() || shape.snapshot == Some(Snapshot::File);
+        !shape.layout().is_keyed || !(is_versioned || self.trusts_time(origin))
+    }
+}

@@ -1,0 +1,76 @@
+//! Files whose names say that they may be one file, which has been edited as well as moved or downloaded again.
+
+use hashbrown::HashMap;
+
+use super::prints::{self, Prints};
+use super::read::ReadExtract;
+use super::recognise::Recogniser;
+use crate::store::records::FileRow;
+use crate::{Code, Result};
+
+/// A file's name, less its folder, its extension and what a browser or file manager adds to a copy's.
+fn stem(path: &str) -> String {
+    let name = path.rsplit('/').next().unwrap_or(path).to_lowercase();
+    let name = name.rsplit_once('.').map_or(&*name, |(stem, _)| stem);
+    let unnumbered = name
+        .strip_suffix(')')
+        .and_then(|name| name.rsplit_once('('))
+        .filter(|(_, number)| number.parse::<u8>().is_ok());
+    let name = unnumbered.map_or(name, |(name, _)| name).trim_end();
+    name.strip_suffix(" copy").unwrap_or(name).trim_end_matches([' ', '-']).into()
+}
+
+/// Whether two names differ only in their digits, as those of two months do.
+pub(crate) fn are_in_series(a: &str, b: &str) -> bool {
+    let (a, b) = (stem(a), stem(b));
+    let letters = |name: &str| name.replace(|c: char| c.is_ascii_digit(), "");
+    a != b && letters(&a) == letters(&b)
+}
+
+impl Recogniser<'_> {
+    /// Refuses the new files that have a namesake's rows, and would double them or put them over newer ones.
+    pub(crate) async fn refuse_namesakes(&mut self, reads: Vec<ReadExtract>) -> Result<Vec<ReadExtract>> {
+        let config = self.context.config.clone();
+        let is_new = |read: &ReadExtract| {
+            read.before.is_none() && read.trial.is_none() && !read.is_accepted && !config.trusts_time(&read.origin)
+        };
+        if self.context.reads_all() || !reads.iter().any(is_new) {
+            return Ok(reads);
+        }
+        let mut files: Vec<_> = self.recorded.ledger.files().filter(|file| file.load_id > 0).collect();
+        files.sort_by_key(|file| file.as_of);
+        let (appends, newest) = (!config.shape.layout().is_keyed, files.last().map(|file| file.as_of));
+        let mut latest: HashMap<_, FileRow> = files.into_iter().map(|file| (stem(&file.path), file.clone())).collect();
+        latest.retain(|_, file| appends || Some(file.as_of) < newest);
+        let mut kept = Vec::new();
+        for read in reads {
+            match latest.get(&stem(&read.origin.name)).filter(|_| is_new(&read) && config.keeps_prints(&read.origin)) {
+                Some(namesake) if self.has_rows_of(&read, namesake).await? => {
+                    let reason = format!(
+                        "it looks like {} after an edit, whose rows it would double or roll back; put it in that file's place, or if it is another, name it in `accept`",
+                        namesake.path
+                    );
+                    self.report.refuse(&read.origin.name, Code::Copy, reason);
+                }
+                _ => kept.push(read),
+            }
+        }
+        Ok(kept)
+    }
+
+    /// Whether a file has half of the rows of another. Format 1 kept no prints, so there it may, if the other has gone.
+    async fn has_rows_of(&mut self, read: &ReadExtract, other: &FileRow) -> Result<bool> {
+        let old = self.stored_prints(&other.id).await?;
+        if old.is_empty() {
+            return Ok(other.is_format_1() && other.gone);
+        }
+        let new = self.new_prints(read)?;
+        let count: usize = old.iter().map(Prints::height).sum();
+        self.context
+            .config
+            .tuning
+            .workers
+            .run(move || Ok(count > 0 && 2 * prints::compare(&old, &new).gone <= count))
+            .await
+    }
+}

@@ -1,0 +1,263 @@
+//! Reads extracts to their end, in parallel, and profiles them. Nothing is staged until a file is known to be whole.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use chrono::{SubsecRound, TimeDelta};
+use futures::{StreamExt, TryStreamExt, stream};
+use hashbrown::HashMap;
+
+use super::contents::Contents;
+use super::prints::Comparison;
+use super::recognise::Trial;
+use crate::config::{Config, Progress};
+use crate::plan::Coverage;
+use crate::spill::{PooledBatch, PooledFrame, SpillPool};
+use crate::stage::digest;
+use crate::store::records::{FileRow, Record, RejectRow};
+use crate::store::rejects::{KeptRow, Places};
+use crate::{
+    Batch, Code, ColumnBuilder, CompletedRead, Cursor, Error, Extract, ExtractKind, Field, Mark, Origin, Plan, Result,
+    Survey, Type, Value, Watermark, names,
+};
+
+/// An extract that was read to its end.
+#[derive(Debug)]
+pub(crate) struct ReadExtract {
+    pub origin: Origin,
+    pub coverage: Coverage,
+    pub sections: Vec<Section>,
+    pub cells_digest: u128,
+    pub rows: u64,
+    /// Totals, and rows that the watermark left out.
+    pub filtered: u64,
+    pub completed: CompletedRead,
+    pub notes: Vec<String>,
+    /// The source's own, if it has said.
+    pub primary_key: Vec<String>,
+    /// What its rejects, and its rows in `append`, are filed under: for a file, its id in the ledger.
+    pub source: String,
+    /// How its sections are read, once that is settled.
+    pub plans: Vec<Plan>,
+    /// What a file holds, once it has plans.
+    pub contents: Option<Contents>,
+    /// A file's entry in the ledger before this run, if it was loaded.
+    pub before: Option<(FileRow, Likeness)>,
+    /// How its rows compare with the stored prints, if there are any.
+    pub comparison: Option<Comparison>,
+    /// How many pieces of prints are stored for it.
+    pub stored_pieces: usize,
+    /// Whether those are right as they are.
+    pub has_stored_prints: bool,
+    /// The name that its rows have in the table, if it was moved since. Only under that name do they win their ties.
+    pub loaded_as: Option<String>,
+    /// The places of its rejects, if only those rows are merged.
+    pub only_rejects: Option<Places>,
+    /// Whether `accept` names it.
+    pub is_accepted: bool,
+    pub trial: Option<Trial>,
+}
+
+/// How a file compares with what it was when it was loaded.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Likeness {
+    Same,
+    /// It has the same rows, in another order or spelling.
+    Rearranged,
+    Edited,
+}
+
+impl ReadExtract {
+    fn new(origin: Origin, coverage: Coverage, source: String) -> Self {
+        let horizon = if let ExtractKind::Query(horizon) = origin.kind { horizon } else { Default::default() };
+        Self {
+            completed: CompletedRead { started: origin.as_of, horizon, ..CompletedRead::default() },
+            origin,
+            coverage,
+            source,
+            sections: Vec::new(),
+            cells_digest: 0,
+            rows: 0,
+            filtered: 0,
+            notes: Vec::new(),
+            primary_key: Vec::new(),
+            plans: Vec::new(),
+            contents: None,
+            before: None,
+            comparison: None,
+            stored_pieces: 0,
+            has_stored_prints: false,
+            loaded_as: None,
+            only_rejects: None,
+            is_accepted: false,
+            trial: None,
+        }
+    }
+
+    /// Whether it is a file that was loaded as it is.
+    pub(crate) fn is_unchanged(&self) -> bool {
+        matches!(self.before, Some((_, Likeness::Same)))
+    }
+
+    /// The lines of one of its batches whose rows it had before, with the time at which they were first seen.
+    pub(crate) fn unedited(&self, batch: usize) -> Option<&HashMap<u64, i64>> {
+        self.comparison.as_ref()?.unedited.get(batch).filter(|lines| !lines.is_empty())
+    }
+}
+
+/// The batches of an extract that have the same columns, such as those of one sheet.
+#[derive(Debug)]
+pub(crate) struct Section {
+    pub survey: Survey,
+    pub batches: Vec<PooledBatch>,
+}
+
+/// A file that could not be read, and why.
+pub(crate) type Unreadable = (Origin, Error);
+
+/// The extracts that could be read, oldest first, and the files that could not.
+#[derive(Debug, Default)]
+pub(crate) struct Reads {
+    pub extracts: Vec<ReadExtract>,
+    pub unreadable: Vec<Unreadable>,
+}
+
+/// What reading needs, on any thread.
+pub(crate) struct Reader {
+    pub config: Arc<Config>,
+    pub pool: Arc<SpillPool>,
+    pub watermark: Arc<dyn Watermark>,
+    pub mark: Mark,
+}
+
+impl Reader {
+    /// Reads the source's extracts, and those that are made of `replayed` rejects.
+    pub(crate) async fn read_all(self: Arc<Self>, extracts: Vec<Extract>, replayed: &[PooledFrame]) -> Result<Reads> {
+        let (tuning, total) = (&self.config.tuning, extracts.len() as u64);
+        let reading: Vec<_> = extracts.into_iter().map(|extract| self.clone().read(extract)).collect();
+        // More files than threads, so that the threads have work while others download.
+        let mut reading = stream::iter(reading).buffer_unordered(tuning.workers.threads() * 2);
+        let (mut reads, mut refused) = (Vec::new(), Vec::new());
+        (tuning.progress.0)(Progress::Reading { done: 0, total });
+        while let Some(read) = reading.try_next().await? {
+            match read {
+                Ok(read) => reads.push(read),
+                Err(note) => refused.push(note),
+            }
+            (tuning.progress.0)(Progress::Reading { done: (reads.len() + refused.len()) as u64, total });
+        }
+        for rejects in replayed {
+            let (reader, rejects) = (self.clone(), rejects.get(&self.pool)?);
+            reads.extend(tuning.workers.run(move || reader.replay(&RejectRow::from_frame(&rejects)?)).await?);
+        }
+        sort(&mut reads);
+        Ok(Reads { extracts: reads, unreadable: refused })
+    }
+
+    /// The kept cells of rejects, as extracts of the times at which they were read.
+    fn replay(&self, rejects: &[RejectRow]) -> Result<Vec<ReadExtract>> {
+        let mut places = rejects.iter();
+        let read = |(kept, rows): (KeptRow, Vec<Vec<Value<'_>>>)| {
+            let fields = (0..).zip(kept.columns).map(|(position, (name, ty))| Field { name, ty, position });
+            let (mut batch, mut origin) = (Batch::new(fields.collect()), Origin::query("", kept.as_of));
+            for (row, reject) in rows.into_iter().zip(&mut places) {
+                origin.name.clone_from(&reject.file);
+                match row.last() {
+                    Some(Value::Boolean(true)) => batch.push_delete(reject.line, row),
+                    _ => batch.push(reject.line, row),
+                }
+            }
+            self.add(ReadExtract::new(origin, Coverage::Replay, self.config.query_source()), batch)
+        };
+        KeptRow::decode(rejects)?.into_iter().map(read).collect()
+    }
+
+    async fn read(
+        self: Arc<Self>,
+        Extract { mut origin, mut batches }: Extract,
+    ) -> Result<Result<ReadExtract, Unreadable>> {
+        let (began, workers) = (Instant::now(), &self.config.tuning.workers);
+        origin.as_of = origin.as_of.trunc_subsecs(6);
+        let coverage = Coverage::of(&origin.kind, &self.config.shape);
+        let mut read = ReadExtract::new(origin, coverage, self.config.query_source());
+        while let Some(batch) = batches.next().await {
+            let batch = match batch {
+                Ok(batch) => batch,
+                Err(error) if read.origin.etag().is_some() => {
+                    return Ok(Err((read.origin, error.coded(Code::Unreadable))));
+                }
+                Err(error) => return Err(error.in_file(&read.origin.name)),
+            };
+            let reader = self.clone();
+            read = workers.run(move || reader.add(read, batch)).await?;
+        }
+        read.completed.took = TimeDelta::from_std(began.elapsed()).unwrap_or_default();
+        Ok(Ok(read))
+    }
+
+    fn add(&self, mut read: ReadExtract, mut batch: Batch) -> Result<ReadExtract> {
+        read.rows += (batch.lines.len() + batch.malformed.len()) as u64 + batch.filtered;
+        read.filtered += batch.filtered;
+        read.completed.token = batch.token.take().or(read.completed.token);
+        read.notes.append(&mut batch.notes);
+        if read.primary_key.is_empty() {
+            read.primary_key = std::mem::take(&mut batch.primary_key);
+        }
+        // The last page of a source can be empty, down to its columns.
+        if batch.fields.is_empty() && batch.lines.is_empty() && batch.malformed.is_empty() {
+            return Ok(read);
+        }
+        read.cells_digest = digest::of_cells(read.cells_digest, &batch);
+        let is_delta = read.coverage.has_rows() && read.coverage != Coverage::Replay;
+        if let Some(column) = self.watermark.resume(&self.mark).column.filter(|_| is_delta) {
+            self.filter_delta(&mut read, &mut batch, &column)?;
+        }
+        let continues =
+            |section: &mut Section| section.survey.fields == batch.fields && section.survey.sheet == batch.sheet;
+        let mut section = read
+            .sections
+            .pop_if(continues)
+            .unwrap_or_else(|| Section { survey: Survey::of(&batch), batches: Vec::new() });
+        self.config.stager.survey(&batch, &mut section.survey);
+        section.batches.push(PooledBatch::new(batch, &self.pool)?);
+        read.sections.push(section);
+        Ok(read)
+    }
+
+    fn filter_delta(&self, read: &mut ReadExtract, batch: &mut Batch, column: &str) -> Result<()> {
+        let cursors = cursors(batch, column, self.mark.high.or(read.completed.highest))?;
+        read.completed.highest =
+            cursors.iter().flatten().fold(read.completed.highest, |highest, cursor| match highest {
+                Some(highest) => Some(highest.or_later(Some(*cursor))),
+                None => Some(*cursor),
+            });
+        let ty = read.completed.highest.map_or(Type::Empty, Cursor::ty);
+        let values = cursors.iter().map(|cursor| cursor.map_or(Value::Null, Cursor::value));
+        let keep = self.watermark.filter(&self.mark, &ColumnBuilder::collect(column, ty, values))?;
+        if keep.contains(&false) {
+            read.filtered += keep.iter().filter(|keep| !**keep).count() as u64;
+            batch.retain(&keep);
+        }
+        Ok(())
+    }
+}
+
+/// Oldest first, and by path among equals: the order in which ties are settled.
+pub(crate) fn sort(reads: &mut [ReadExtract]) {
+    reads.sort_by(|a, b| (a.origin.as_of, &a.origin.name).cmp(&(b.origin.as_of, &b.origin.name)));
+}
+
+/// Each row's value in the source's cursor column. One of another kind than `like`, or than the first, counts as none.
+pub(crate) fn cursors(batch: &Batch, column: &str, like: Option<Cursor>) -> Result<Vec<Option<Cursor>>> {
+    let Some(field) = batch.fields.iter().position(|field| names::same(&field.name, column)) else {
+        let nearest = names::suggestion(column, batch.fields.iter().map(|field| field.name.as_str()));
+        return Err(Error::config(format!("the source has no cursor column {column:?}{nearest}"))
+            .coded(Code::MissingColumn)
+            .with_column(column));
+    };
+    let mut kind = like.map(Cursor::ty);
+    Ok(batch
+        .values(field)
+        .map(|value| Cursor::of(value).filter(|cursor| cursor.ty() == *kind.get_or_insert(cursor.ty())))
+        .collect())
+}

@@ -1,0 +1,334 @@
+//! Tells new files from those that people have touched, mended, moved or copied, so that no row is doubled or rolled back.
+
+use chrono::{DateTime, Utc};
+use hashbrown::HashMap;
+use rayon::prelude::*;
+
+use super::admit;
+use super::contents::Digester;
+use super::identity::{identify, refresh};
+use super::prints::{self, Prints};
+use super::read::{Likeness, ReadExtract};
+use crate::config::{Config, Context};
+use crate::merge::Layout;
+use crate::plan::{Original, Recorded};
+use crate::stage::digest::hex;
+use crate::store::Store;
+use crate::store::records::{PrintRow, Record};
+use crate::store::rejects::Places;
+use crate::value::constant;
+use crate::{Code, Error, ErrorKind, FileNote, Origin, Outcomes, Report, Result, Snapshot, Target, Type, Value};
+
+/// Why a file is merged on trial, and refused if that shows that it would do harm.
+#[derive(Debug, Clone)]
+pub(crate) enum Trial {
+    /// It has the rows of this file.
+    Copy(String),
+    /// It has changed, and there are no prints of the rows that it had, of which so many were loaded.
+    UnknownEdit(u64),
+}
+
+impl Trial {
+    /// Why the file is refused, if a merge of it would have these outcomes.
+    pub(crate) fn refusal(&self, layout: Layout, outcomes: Outcomes) -> Option<(Code, String)> {
+        let changes = outcomes.inserted + outcomes.updated + outcomes.deleted + outcomes.removed > 0;
+        match self {
+            Trial::Copy(original) => changes.then(|| (Code::Copy, copy_of(original, "put them over newer ones"))),
+            Trial::UnknownEdit(loaded) if !layout.is_keyed && outcomes.unchanged >= *loaded => None,
+            Trial::UnknownEdit(_) => changes.then(|| {
+                (Code::UnplacedEdit, "it has changed, and no record tells which of its rows are as they were; to load those that differ from the table's, name it in `accept`, or else rebuild".into())
+            }),
+        }
+    }
+}
+
+fn copy_of(original: &str, harm: &str) -> String {
+    format!(
+        "it has the same rows as {original}, and loading it would {harm}; remove it, or if it is no copy, name it in `accept`"
+    )
+}
+
+/// Compares files with the ledger.
+pub(super) struct Recogniser<'a> {
+    pub context: &'a Context,
+    pub store: &'a mut Store,
+    pub recorded: &'a mut Recorded,
+    /// The places of the open rejects of each file that is read again.
+    pub rejected: HashMap<String, Places>,
+    pub reprinted: Vec<ReadExtract>,
+    pub report: Report,
+}
+
+impl<'a> Recogniser<'a> {
+    pub(super) fn new(context: &'a Context, store: &'a mut Store, recorded: &'a mut Recorded) -> Self {
+        Self { context, store, recorded, rejected: HashMap::new(), reprinted: Vec::new(), report: Report::default() }
+    }
+}
+
+impl Recogniser<'_> {
+    /// Leaves out the files whose very cells are loaded, and finds what the ledger has of the others.
+    pub(crate) fn skip_known(&mut self, reads: &mut Vec<ReadExtract>) {
+        reads.retain_mut(|read| {
+            identify(&mut self.recorded.ledger, read, self.context.config.trusts_time(&read.origin));
+            read.is_accepted = self.context.config.accepts(&read.origin.name, &self.recorded.checkpoint);
+            self.context.reads_all() || !self.skips(read)
+        });
+    }
+
+    fn skips(&mut self, read: &ReadExtract) -> bool {
+        let Some((before, Likeness::Same)) =
+            read.before.as_ref().filter(|(file, _)| !self.recorded.ledger.is_outdated(file))
+        else {
+            return false;
+        };
+        let reason = match before.path == read.origin.name {
+            true => "it has the same rows as when it was loaded".to_string(),
+            false => format!("it was loaded as {}", before.path),
+        };
+        self.report.skipped.push(FileNote::new(&read.origin.name, Code::AlreadyLoaded, reason));
+        refresh(&mut self.recorded.ledger, read);
+        true
+    }
+
+    /// Gives each file its plans and contents.
+    async fn digest(&mut self, reads: Vec<ReadExtract>, target: Target) -> Result<Vec<ReadExtract>> {
+        let again = reads.iter().filter(|read| read.before.as_ref().is_some_and(|(file, _)| file.rejected > 0));
+        self.rejected = self.store.open_places(again.map(|read| &*read.source).collect(), None).await?;
+        let Context { config, pool, .. } = self.context.clone();
+        let rejected = self.rejected.clone();
+        let exists = self.recorded.schema.exists;
+        let digest = move || {
+            let target = admit::widened(&config, &target, &reads, exists);
+            let digest = |mut read: ReadExtract| -> Result<(ReadExtract, Option<Error>)> {
+                let plans = match admit::plans(&config, &read, &target) {
+                    Ok(plans) => plans,
+                    Err(error) => return Ok((read, Some(error))),
+                };
+                let digester = Digester {
+                    shape: &config.shape,
+                    marker: config.tuning.deleted_when.as_ref(),
+                    pool: &pool,
+                    keeps_prints: config.keeps_prints(&read.origin),
+                    rejected: rejected.get(&read.source).cloned().unwrap_or_default(),
+                };
+                match digester.contents(&read, &plans) {
+                    Ok(contents) => read.contents = Some(contents),
+                    Err(error) if error.kind() == ErrorKind::Storage => return Err(error),
+                    Err(error) => return Ok((read, Some(error))),
+                }
+                read.plans = plans;
+                Ok((read, None))
+            };
+            reads.into_par_iter().with_max_len(1).map(digest).collect::<Result<Vec<_>>>()
+        };
+        let mut digested = Vec::new();
+        for (read, refusal) in self.context.config.tuning.workers.run(digest).await? {
+            match refusal {
+                Some(error) => self.refuse_unless_loaded(&read.origin, &error),
+                None => digested.push(read),
+            }
+        }
+        Ok(digested)
+    }
+
+    /// A file that release 0.1.0 loaded is only read again for its digests, so it stays loaded if that fails.
+    pub(crate) fn refuse_unless_loaded(&mut self, origin: &Origin, error: &Error) {
+        let name = &origin.name;
+        match self.recorded.ledger.in_format_1(name, origin.etag()).filter(|_| !self.context.reads_all()).cloned() {
+            Some(file) => {
+                self.report.notes.push(format!("{name} stays loaded, but would now be refused: {error}"));
+                self.recorded.ledger.carry_over(&file);
+            }
+            None => self.report.refused.push(FileNote::of_error(name, error)),
+        }
+    }
+
+    /// Of files that were admitted, those to load, each with what is known of its rows.
+    pub(crate) async fn recognise(&mut self, reads: Vec<ReadExtract>, target: Target) -> Result<Vec<ReadExtract>> {
+        let mut reads = self.digest(reads, target).await?;
+        reads.retain_mut(|read| {
+            if !read.is_unchanged() {
+                identify(&mut self.recorded.ledger, read, self.context.config.trusts_time(&read.origin));
+            }
+            self.context.reads_all() || !self.skips(read)
+        });
+        for read in &mut reads {
+            self.compare_prints(read).await?;
+        }
+        if !self.context.is_rebuild() {
+            reads = self.reread(reads)?;
+        }
+        // Of two files with the same time, as after a copy on Windows, the shorter name is the original.
+        reads.sort_by(|a, b| {
+            (a.origin.as_of, a.origin.name.len(), &a.origin.name).cmp(&(
+                b.origin.as_of,
+                b.origin.name.len(),
+                &b.origin.name,
+            ))
+        });
+        if reads.iter().any(|read| !read.is_unchanged()) {
+            self.find_copies(&mut reads);
+            self.place_edits(&mut reads);
+        }
+        self.refuse_namesakes(reads).await
+    }
+
+    pub(crate) fn new_prints(&self, read: &ReadExtract) -> Result<Vec<Prints>> {
+        let held = read.contents.iter().flat_map(|contents| &contents.prints);
+        held.map(|bytes| Prints::decode(&bytes.get(&self.context.pool)?)).collect()
+    }
+
+    pub(crate) async fn stored_prints(&mut self, source: &str) -> Result<Vec<Prints>> {
+        let source = constant("source", Type::Text, Value::Text(source), 1).into_frame();
+        let mut rows = PrintRow::from_frame(&self.store.fetch(&PrintRow::table(), &source).await?)?;
+        rows.sort_by_key(|row| row.piece);
+        rows.iter().map(|row| Prints::decode(&row.prints)).collect()
+    }
+
+    /// Finds the rows that a file had before.
+    async fn compare_prints(&mut self, read: &mut ReadExtract) -> Result<()> {
+        let is_rebuild = self.context.is_rebuild();
+        let appends = !self.context.config.shape.layout().is_keyed;
+        let Some((before, likeness)) = read.before.as_ref().filter(|_| self.context.config.keeps_prints(&read.origin))
+        else {
+            return Ok(());
+        };
+        let has_one_time = *likeness == Likeness::Same
+            && before.earlier_digests.is_none()
+            && !self.recorded.ledger.is_outdated(before);
+        let is_needless = if appends { is_rebuild } else { has_one_time };
+        if is_needless {
+            read.has_stored_prints = !is_rebuild;
+            return Ok(());
+        }
+        let old = self.stored_prints(&read.source).await?;
+        read.stored_pieces = old.len();
+        if old.is_empty() {
+            return Ok(());
+        }
+        let new = self.new_prints(read)?;
+        let compare = move || {
+            Ok(match appends {
+                true => prints::compare(&old, &new),
+                false => prints::Comparison { unedited: prints::unedited_keys(&old, &new), ..Default::default() },
+            })
+        };
+        read.comparison = Some(self.context.config.tuning.workers.run(compare).await?);
+        Ok(())
+    }
+
+    fn find_copies(&mut self, reads: &mut Vec<ReadExtract>) {
+        let config = self.context.config.clone();
+        if config.source.has_true_times() {
+            return;
+        }
+        let mut originals = self.recorded.ledger.originals();
+        let mut times: Vec<(DateTime<Utc>, String)> = self
+            .recorded
+            .ledger
+            .files()
+            .filter(|file| !file.gone)
+            .map(|file| (file.as_of, file.rows_digest.clone().unwrap_or_default()))
+            .collect();
+        reads.retain_mut(|read| {
+            if read.rows == 0 || read.before.as_ref().is_some_and(|(_, likeness)| *likeness != Likeness::Edited) {
+                return true;
+            }
+            let digests = read.digests();
+            // An older file rolls nothing back, but an appended one doubles rows whatever its time.
+            let could_be_original = |time| match read.origin.is_dated() {
+                true => time == read.origin.as_of,
+                false => time <= read.origin.as_of || !config.shape.layout().is_keyed,
+            };
+            let is_other = |file: &&Original| file.id != read.source && could_be_original(file.as_of);
+            let original = digests.iter().filter_map(|digest| originals.get(digest)).flatten().filter(is_other);
+            let harm = match original.max_by_key(|file| file.as_of).filter(|_| !read.is_accepted).cloned() {
+                Some(original) => {
+                    judge_copy(&config, read, &original, &times).map(|harm| copy_of(&original.path, harm))
+                }
+                None => None,
+            };
+            if let Some(reason) = harm {
+                self.report.refuse(&read.origin.name, Code::Copy, reason);
+                return false;
+            }
+            if read.trial.is_none() {
+                let original =
+                    Original { id: read.source.clone(), path: read.origin.name.clone(), as_of: read.origin.as_of };
+                digests.into_iter().for_each(|digest| originals.entry(digest).or_default().push(original.clone()));
+                times.extend(read.contents.iter().map(|contents| (read.origin.as_of, contents.sums.rows())));
+            }
+            true
+        });
+    }
+
+    /// Decides what time an edit has, and refuses one that has no place in time.
+    fn place_edits(&mut self, reads: &mut Vec<ReadExtract>) {
+        let config = self.context.config.clone();
+        let mut times: HashMap<_, _> = self.recorded.ledger.files().map(|file| (file.id.clone(), file.as_of)).collect();
+        let new = reads.iter().filter(|read| read.before.is_none() && read.trial.is_none());
+        times.extend(new.map(|read| (read.source.clone(), read.origin.as_of)));
+        let mut newest_first: Vec<_> = times.into_iter().collect();
+        newest_first.sort_by_key(|(_, time)| std::cmp::Reverse(*time));
+        reads.retain_mut(|read| {
+            let Some((before, Likeness::Edited)) = &read.before else { return true };
+            let is_newest = newest_first.iter().take(2).all(|(id, time)| *id == before.id || *time <= before.as_of);
+            if config.shape.snapshot == Some(Snapshot::File) && !config.trusts_time(&read.origin) && !is_newest {
+                read.origin.as_of = before.as_of;
+                if !read.is_accepted {
+                    let reason = "it is an older snapshot that was edited, so its modified time is no longer its time; set `as_of`, or to mend it at the time that it had, name it in `accept`";
+                    self.report.refuse(&read.origin.name, Code::UnplacedEdit, reason);
+                }
+                return read.is_accepted;
+            }
+            let appends = !config.shape.layout().is_keyed;
+            let can_harm = appends || (!is_newest && config.shape.snapshot.is_none());
+            if config.keeps_prints(&read.origin) && read.comparison.is_none() && can_harm && !read.is_accepted && !self.context.reads_all() {
+                read.trial.get_or_insert(Trial::UnknownEdit(before.rows_read.saturating_sub(before.rejected)));
+            }
+            if let Some(comparison) = read.comparison.as_ref() {
+                let gone = (comparison.gone > 0).then(|| match comparison.gone {
+                    1 => "a row that it gave before has gone from the file, and stays in the table".to_string(),
+                    gone => format!("{gone} rows that it gave before have gone from the file, and stay in the table"),
+                });
+                let gained = comparison.gained.iter().map(|name| format!("the rows that it gave before stay without column {name:?}"));
+                read.notes.extend(gone.into_iter().chain(gained));
+            }
+            true
+        });
+    }
+}
+
+/// The harm that loading a copy would do, if that is known without a merge. `times` has each file's time and rows.
+fn judge_copy(
+    config: &Config,
+    read: &mut ReadExtract,
+    original: &Original,
+    times: &[(DateTime<Utc>, String)],
+) -> Option<&'static str> {
+    let shape = &config.shape;
+    if !shape.layout().is_keyed {
+        return Some("add them twice");
+    }
+    if shape.latest_by.is_some() && shape.snapshot != Some(Snapshot::File) {
+        // Its time only settles ties, which it must not win where the original lost them.
+        read.origin.as_of = original.as_of;
+    } else if shape.snapshot == Some(Snapshot::Folder) {
+        let digests = read.digests();
+        let is_between = |(time, rows): &(DateTime<Utc>, String)| {
+            *time > original.as_of && *time <= read.origin.as_of && !digests.contains(rows)
+        };
+        return times.iter().any(is_between).then_some("put them over newer ones");
+    } else if read.origin.as_of != original.as_of {
+        read.trial = Some(Trial::Copy(original.path.clone()));
+    }
+    None
+}
+
+impl ReadExtract {
+    /// The digests by which the ledger may know it.
+    pub(crate) fn digests(&self) -> Vec<String> {
+        let of_contents = self.contents.iter().flat_map(|contents| [hex(contents.values), contents.sums.rows()]);
+        of_contents.chain([hex(self.cells_digest)]).filter(|digest| !digest.is_empty()).collect()
+    }
+}

@@ -1,0 +1,185 @@
+//! Stage 3, partition: splits rows into ranges of their keys, each of which fits in memory.
+//!
+//! All the rows of a key meet in one range, in the order that they had. Ranges come in the order of their keys, so a
+//! sink fills its index or its files one part after another.
+
+use std::sync::Arc;
+
+use polars::prelude::DataFrame;
+use rayon::prelude::*;
+
+use crate::config::Context;
+use crate::names::KEY;
+use crate::spill::{Frames, PooledFrame, SpillPool};
+use crate::store::schema::Schema;
+use crate::{Result, Type, frames};
+
+/// The most ranges that one pass writes. With more, each write would be too small.
+const FAN_OUT: usize = 32;
+const SAMPLES_PER_RANGE: usize = 32;
+
+/// How the sink sorts keys.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum KeyOrder {
+    Text,
+    /// The first part is a whole number, so `9|a` comes before `10|a`.
+    Number,
+}
+
+impl KeyOrder {
+    fn rank(self, key: &str) -> (usize, &str) {
+        match self {
+            KeyOrder::Text => (0, key),
+            KeyOrder::Number => (key.find('|').unwrap_or(key.len()), key),
+        }
+    }
+}
+
+/// The rows of each of several tables whose keys are in one range.
+pub(crate) type KeyPartition<const N: usize> = [Frames; N];
+
+/// Splits tables that have a [`KEY`] column.
+pub(crate) struct Partitioner {
+    pub order: KeyOrder,
+    /// The size of a partition.
+    pub bytes: usize,
+    pub pool: Arc<SpillPool>,
+}
+
+fn bytes_of(tables: &[Frames]) -> usize {
+    tables.iter().map(Frames::bytes).sum()
+}
+
+impl Partitioner {
+    pub(crate) fn new(context: &Context, schema: &Schema) -> Self {
+        let first = schema.folded_key().first().and_then(|folded| schema.find(folded));
+        let order =
+            if first.is_some_and(|column| column.def.ty == Type::Integer) { KeyOrder::Number } else { KeyOrder::Text };
+        Self { order, bytes: context.config.partition_bytes(), pool: context.pool.clone() }
+    }
+
+    pub(crate) fn split<const N: usize>(&self, tables: KeyPartition<N>) -> Result<Vec<KeyPartition<N>>> {
+        let bytes = bytes_of(&tables);
+        let wanted = bytes.div_ceil(self.bytes);
+        let ways = if wanted <= FAN_OUT { wanted } else { wanted.div_ceil(FAN_OUT / 2).min(FAN_OUT) };
+        let bounds = if ways > 1 { self.bounds(self.sample(&tables, ways)?, ways) } else { Vec::new() };
+        if bounds.is_empty() {
+            return Ok(vec![tables]);
+        }
+        let mut partitions = Vec::new();
+        for partition in self.distribute(tables, &bounds)? {
+            match bytes_of(&partition) {
+                0 => {}
+                size if size > self.bytes + self.bytes / 2 && size < bytes => partitions.extend(self.split(partition)?),
+                _ => partitions.push(partition),
+            }
+        }
+        Ok(partitions)
+    }
+
+    /// Splits rows that are in memory into about `ways` ranges.
+    pub(crate) fn split_frame(&self, rows: &DataFrame, ways: usize) -> Result<Vec<DataFrame>> {
+        let keys = frames::column(rows, KEY)?.str()?.iter().flatten();
+        let sample = keys.step_by((rows.height() / (ways * SAMPLES_PER_RANGE)).max(1)).map(String::from).collect();
+        let mut ranges = self.ranges(rows, &self.bounds(sample, ways))?;
+        ranges.retain(|rows| rows.height() > 0);
+        Ok(ranges)
+    }
+
+    /// Keys at even distances through the tables' bytes.
+    fn sample(&self, tables: &[Frames], ways: usize) -> Result<Vec<String>> {
+        let distance = (bytes_of(tables) / (ways * SAMPLES_PER_RANGE)).max(1);
+        let (mut sample, mut next) = (Vec::new(), distance / 2);
+        for frame in tables.iter().flat_map(|table| &table.frames) {
+            if next < frame.bytes {
+                let rows = frame.get(&self.pool)?;
+                let keys = frames::column(&rows, KEY)?.str()?;
+                while next < frame.bytes {
+                    sample.extend(keys.get(next * frame.height / frame.bytes).map(String::from));
+                    next += distance;
+                }
+            }
+            next -= frame.bytes;
+        }
+        Ok(sample)
+    }
+
+    /// The first key of each range but the first.
+    fn bounds(&self, mut sample: Vec<String>, ways: usize) -> Vec<String> {
+        sample.sort_unstable_by(|a, b| self.order.rank(a).cmp(&self.order.rank(b)));
+        let mut bounds: Vec<_> = (1..ways).filter_map(|way| sample.get(way * sample.len() / ways)).cloned().collect();
+        bounds.dedup();
+        bounds.retain(|bound| *bound != sample[0]);
+        bounds
+    }
+
+    fn ranges(&self, rows: &DataFrame, bounds: &[String]) -> Result<Vec<DataFrame>> {
+        let bounds: Vec<_> = bounds.iter().map(|bound| self.order.rank(bound)).collect();
+        let mut members = vec![Vec::new(); bounds.len() + 1];
+        for (row, key) in (0..).zip(frames::column(rows, KEY)?.str()?.iter()) {
+            let rank = self.order.rank(key.unwrap_or_default());
+            members[bounds.partition_point(|bound| *bound <= rank)].push(row);
+        }
+        members.par_iter().map(|members| frames::take(rows, members)).collect()
+    }
+
+    fn distribute<const N: usize>(&self, tables: KeyPartition<N>, bounds: &[String]) -> Result<Vec<KeyPartition<N>>> {
+        let empty = |table: &Frames| Frames { frames: Vec::new(), layout: table.layout.clone() };
+        let mut partitions: Vec<_> = (0..=bounds.len()).map(|_| tables.each_ref().map(empty)).collect();
+        for (index, table) in tables.into_iter().enumerate() {
+            for rows in table.into_chunks(self.bytes, &self.pool) {
+                let ranges = self.ranges(&rows?, bounds)?;
+                partitions.par_iter_mut().zip(ranges).filter(|(_, rows)| rows.height() > 0).try_for_each(
+                    |(partition, rows)| {
+                        PooledFrame::new(rows, &self.pool).map(|rows| partition[index].frames.push(rows))
+                    },
+                )?;
+            }
+        }
+        Ok(partitions)
+    }
+
+    /// Splits rows that need not meet any others, and keeps them in order.
+    pub(crate) fn slice(&self, table: Frames) -> Vec<Frames> {
+        let (mut slices, mut size) = (Vec::<Frames>::new(), 0);
+        for frame in table.frames {
+            size += frame.bytes;
+            match slices.last_mut().filter(|_| size <= self.bytes) {
+                Some(slice) => slice.frames.push(frame),
+                None => {
+                    size = frame.bytes;
+                    slices.push(Frames { frames: vec![frame], layout: table.layout.clone() });
+                }
+            }
+        }
+        slices
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use polars::df;
+
+    use super::*;
+
+    #[test]
+    fn ranges_are_in_order_and_keep_the_rows_of_a_key_in_theirs() {
+        let partitioner = Partitioner { order: KeyOrder::Number, bytes: 2000, pool: SpillPool::new(10_000) };
+        let frame = |round: i64| {
+            let keys: Vec<_> = (0..1000).map(|row| (row * 7919 % 1000).to_string()).collect();
+            df!(KEY => keys, "round" => vec![round; 1000]).unwrap()
+        };
+        let frames = (0..4).map(|round| PooledFrame::new(frame(round), &partitioner.pool).unwrap()).collect();
+        let partitions = partitioner.split([Frames { frames, layout: frames::layout(&frame(0)) }]).unwrap();
+        assert!(partitions.len() > FAN_OUT && partitions.iter().all(|[table]| table.bytes() <= 3000));
+        let mut all = Vec::new();
+        for [table] in partitions {
+            let rows = table.stacked(&partitioner.pool).unwrap();
+            let keys = rows.column(KEY).unwrap().str().unwrap().iter().map(|key| key.unwrap().parse::<i64>().unwrap());
+            let mut rows: Vec<_> = keys.zip(rows.column("round").unwrap().i64().unwrap().iter().flatten()).collect();
+            rows.sort_by_key(|(key, _)| *key);
+            all.extend(rows);
+        }
+        assert!(all.into_iter().eq((0..4000).map(|row| (row / 4, row % 4))));
+    }
+}
