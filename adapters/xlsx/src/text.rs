@@ -71,7 +71,7 @@ impl Text {
             _ => {
                 let (line, name) = (line + self.buffer.matches('\n').count() as u64, self.encoding().name());
                 Err(Error::input(format!("line {line} is not valid {name}; the file is damaged, or needs `encoding`"))
-                    .with_line(line as u64))
+                    .with_line(line))
             }
         }
     }
