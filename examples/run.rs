@@ -15,6 +15,9 @@ use clap::Parser;
 use indicatif::{ProgressBar, ProgressStyle};
 use landfall::{ErrorKind, Losses, Pipeline, Progress, Report, Spec};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Runs the Landfall pipeline in a spec.
 #[derive(Parser)]
 struct Arguments {

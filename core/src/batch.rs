@@ -1,9 +1,9 @@
 //! A piece of an extract, as the source found it.
 
-use polars::prelude::DataFrame;
+use polars::prelude::{Column, DataFrame};
 
 use crate::value::Cells;
-use crate::{Result, Type, Value, Values};
+use crate::{Result, Type, Value, Values, frames};
 
 /// A column of a [`Batch`].
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -59,13 +59,14 @@ impl Batch {
     /// A frame's rows, numbered from `first_line`. The columns keep their types.
     pub fn from_frame(frame: &DataFrame, first_line: u64) -> Result<Self> {
         let mut batch = Self { lines: (first_line..).take(frame.height()).collect(), ..Self::default() };
-        for (position, column) in (0..).zip(frame.columns()) {
-            let values = Values::new(column)?;
+        let pack = |column: &Column| Values::new(column).map(|values| (values.iter().collect::<Cells>(), values));
+        let packed = frames::each(frame.columns(), frame.height(), pack)?;
+        for ((position, column), (cells, values)) in (0..).zip(frame.columns()).zip(packed) {
             if values.has_finer_digits() {
                 batch.note_finer_digits(column.name());
             }
             batch.fields.push(Field { name: column.name().to_string(), ty: Some(values.ty()), position });
-            batch.columns.push(values.iter().collect());
+            batch.columns.push(cells);
         }
         Ok(batch)
     }
@@ -97,6 +98,7 @@ impl Batch {
     }
 
     /// Adds a row with one value for each field, in order. Fields past the last value are empty.
+    #[inline]
     pub fn push<'a>(&mut self, line: u64, values: impl IntoIterator<Item = Value<'a>>) {
         let mut values = values.into_iter();
         for column in &mut self.columns {
@@ -160,7 +162,9 @@ impl Batch {
         let next = Self {
             sheet: self.sheet.clone(),
             has_decimal_points: self.has_decimal_points,
-            ..Self::new(self.fields.clone())
+            fields: self.fields.clone(),
+            columns: self.columns.iter().map(Cells::sized_like).collect(),
+            ..Self::default()
         };
         std::mem::replace(self, next)
     }

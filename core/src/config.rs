@@ -130,7 +130,7 @@ impl Context {
 impl Config {
     /// The bytes of rows that are merged at once. A merge needs a few times as much, beside what is in the pool.
     pub(crate) fn partition_bytes(&self) -> usize {
-        (self.tuning.memory / 8).max(1)
+        (self.tuning.memory / 16).max(1)
     }
 
     /// Text that changes when extracts would be read differently.

@@ -51,17 +51,25 @@ pub(crate) fn with(mut frame: DataFrame, columns: impl IntoIterator<Item = Colum
     Ok(frame)
 }
 
+/// Does some work for each column, of `height` rows, on several threads if that pays.
+pub(crate) fn each<C: Send, T: Send>(
+    columns: impl IntoIterator<Item = C>,
+    height: usize,
+    work: impl Fn(C) -> Result<T> + Send + Sync,
+) -> Result<Vec<T>> {
+    let columns: Vec<_> = columns.into_iter().collect();
+    if columns.len() * height < PARALLEL_CELLS {
+        return columns.into_iter().map(work).collect();
+    }
+    columns.into_par_iter().with_max_len((PARALLEL_CELLS / height).max(1)).map(work).collect()
+}
+
 pub(crate) fn map_columns(
     frame: &DataFrame,
     height: usize,
     change: impl Fn(&Column) -> Result<Column> + Send + Sync,
 ) -> Result<DataFrame> {
-    let columns: Result<_> = if frame.width() * frame.height().max(height) < PARALLEL_CELLS {
-        frame.columns().iter().map(change).collect()
-    } else {
-        frame.columns().par_iter().with_max_len(1).map(change).collect()
-    };
-    Ok(DataFrame::new(height, columns?)?)
+    Ok(DataFrame::new(height, each(frame.columns(), frame.height().max(height), change)?)?)
 }
 
 pub(crate) fn filter(frame: &DataFrame, keep: Bitmap) -> Result<DataFrame> {
@@ -81,6 +89,9 @@ pub(crate) fn filter_by(frame: &DataFrame, keep: impl Fn(usize) -> bool) -> Resu
 pub(crate) fn take(frame: &DataFrame, rows: &[u32]) -> Result<DataFrame> {
     if rows.iter().all(|row| *row == NO_ROW) {
         return Ok(DataFrame::full_null(frame.schema(), rows.len()));
+    }
+    if rows.len() == frame.height() && rows.iter().copied().eq(0..rows.len() as u32) {
+        return Ok(frame.clone());
     }
     let indices = PrimitiveArray::from_vec(rows.iter().map(|&row| if row == NO_ROW { 0 } else { row }).collect());
     let validity = rows.contains(&NO_ROW).then(|| rows.iter().map(|row| *row != NO_ROW).collect());
@@ -137,7 +148,9 @@ pub(crate) fn flags(frame: &DataFrame, name: &str) -> Result<Bitmap> {
 
 /// A column of row numbers.
 pub(crate) fn row_numbers(frame: &DataFrame, name: &str) -> Result<Vec<u32>> {
-    Ok(column(frame, name)?.cast(&DataType::UInt32)?.u32()?.iter().map(|row| row.unwrap_or(NO_ROW)).collect())
+    let numbers = column(frame, name)?.cast(&DataType::UInt32)?;
+    let numbers = numbers.u32()?;
+    Ok(numbers.cont_slice().map_or_else(|_| numbers.iter().map(|row| row.unwrap_or(NO_ROW)).collect(), Vec::from))
 }
 
 pub(crate) fn numbered(name: &str, rows: impl IntoIterator<Item = u32>) -> Column {

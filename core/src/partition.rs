@@ -15,7 +15,9 @@ use crate::store::schema::Schema;
 use crate::{Result, Type, frames};
 
 /// The most ranges that one pass writes. With more, each write would be too small.
-const FAN_OUT: usize = 32;
+const FAN_OUT: usize = 128;
+/// The most bytes that a thread distributes at a time.
+const CHUNK: usize = 8 << 20;
 const SAMPLES_PER_RANGE: usize = 32;
 
 /// How the sink sorts keys.
@@ -27,11 +29,19 @@ pub(crate) enum KeyOrder {
 }
 
 impl KeyOrder {
-    fn rank(self, key: &str) -> (usize, &str) {
-        match self {
-            KeyOrder::Text => (0, key),
-            KeyOrder::Number => (key.find('|').unwrap_or(key.len()), key),
+    /// What a key sorts by: a number that settles most comparisons, and then its text.
+    #[inline]
+    fn rank(self, key: &str) -> (u128, &str) {
+        let mut start = [0; 16];
+        let length = key.len().min(15);
+        match key.as_bytes().first_chunk::<15>() {
+            Some(first) => start[1..].copy_from_slice(first),
+            None => start[1..=length].copy_from_slice(key.as_bytes()),
         }
+        if self == KeyOrder::Number {
+            start[0] = key.bytes().take(255).take_while(|byte| *byte != b'|').count() as u8;
+        }
+        (u128::from_be_bytes(start), key)
     }
 }
 
@@ -81,27 +91,26 @@ impl Partitioner {
     pub(crate) fn split_frame(&self, rows: &DataFrame, ways: usize) -> Result<Vec<DataFrame>> {
         let keys = frames::column(rows, KEY)?.str()?.iter().flatten();
         let sample = keys.step_by((rows.height() / (ways * SAMPLES_PER_RANGE)).max(1)).map(String::from).collect();
-        let mut ranges = self.ranges(rows, &self.bounds(sample, ways))?;
-        ranges.retain(|rows| rows.height() > 0);
-        Ok(ranges)
+        let bounds = self.bounds(sample, ways);
+        let (range_of, mut members) = (self.range_of(&bounds), vec![Vec::new(); bounds.len() + 1]);
+        for (row, key) in (0..).zip(frames::column(rows, KEY)?.str()?.iter()) {
+            members[range_of(key.unwrap_or_default())].push(row);
+        }
+        members.par_iter().filter(|members| !members.is_empty()).map(|members| frames::take(rows, members)).collect()
     }
 
     /// Keys at even distances through the tables' bytes.
     fn sample(&self, tables: &[Frames], ways: usize) -> Result<Vec<String>> {
         let distance = (bytes_of(tables) / (ways * SAMPLES_PER_RANGE)).max(1);
-        let (mut sample, mut next) = (Vec::new(), distance / 2);
+        let (mut picks, mut next) = (Vec::new(), distance / 2);
         for frame in tables.iter().flat_map(|table| &table.frames) {
-            if next < frame.bytes {
-                let rows = frame.get(&self.pool)?;
-                let keys = frames::column(&rows, KEY)?.str()?;
-                while next < frame.bytes {
-                    sample.extend(keys.get(next * frame.height / frame.bytes).map(String::from));
-                    next += distance;
-                }
-            }
-            next -= frame.bytes;
+            let places = (next..frame.bytes).step_by(distance);
+            let rows: Vec<_> = places.map(|place| place * frame.height / frame.bytes).collect();
+            next = next + rows.len() * distance - frame.bytes;
+            picks.extend((!rows.is_empty()).then_some((frame, rows)));
         }
-        Ok(sample)
+        let keys = picks.into_par_iter().map(|(frame, rows)| frame.keys_at(&rows, &self.pool));
+        Ok(keys.collect::<Result<Vec<_>>>()?.iter().flatten().flatten().map(String::from).collect())
     }
 
     /// The first key of each range but the first.
@@ -113,27 +122,31 @@ impl Partitioner {
         bounds
     }
 
-    fn ranges(&self, rows: &DataFrame, bounds: &[String]) -> Result<Vec<DataFrame>> {
-        let bounds: Vec<_> = bounds.iter().map(|bound| self.order.rank(bound)).collect();
-        let mut members = vec![Vec::new(); bounds.len() + 1];
-        for (row, key) in (0..).zip(frames::column(rows, KEY)?.str()?.iter()) {
-            let rank = self.order.rank(key.unwrap_or_default());
-            members[bounds.partition_point(|bound| *bound <= rank)].push(row);
+    /// Gives the index of the range that a key is in.
+    fn range_of<'a>(&self, bounds: &'a [String]) -> impl Fn(&str) -> usize + Sync + use<'a> {
+        let order = self.order;
+        let bounds: Vec<_> = bounds.iter().map(|bound| order.rank(bound)).collect();
+        move |key| {
+            let (start, key) = order.rank(key);
+            let first = bounds.partition_point(|bound| bound.0 < start);
+            match bounds.get(first) {
+                Some(bound) if bound.0 == start => bounds.partition_point(|bound| *bound <= (start, key)),
+                _ => first,
+            }
         }
-        members.par_iter().map(|members| frames::take(rows, members)).collect()
     }
 
     fn distribute<const N: usize>(&self, tables: KeyPartition<N>, bounds: &[String]) -> Result<Vec<KeyPartition<N>>> {
         let empty = |table: &Frames| Frames { frames: Vec::new(), layout: table.layout.clone() };
         let mut partitions: Vec<_> = (0..=bounds.len()).map(|_| tables.each_ref().map(empty)).collect();
+        let range_of = self.range_of(bounds);
         for (index, table) in tables.into_iter().enumerate() {
-            for rows in table.into_chunks(self.bytes, &self.pool) {
-                let ranges = self.ranges(&rows?, bounds)?;
-                partitions.par_iter_mut().zip(ranges).filter(|(_, rows)| rows.height() > 0).try_for_each(
-                    |(partition, rows)| {
-                        PooledFrame::new(rows, &self.pool).map(|rows| partition[index].frames.push(rows))
-                    },
-                )?;
+            let chunks = chunks(table.frames, self.bytes.min(CHUNK), PooledFrame::is_packed_like);
+            let scatter = |chunk| PooledFrame::scatter(chunk, bounds.len() + 1, &range_of, &self.pool);
+            for ranges in chunks.into_par_iter().with_max_len(1).map(scatter).collect::<Result<Vec<_>>>()? {
+                for (partition, rows) in partitions.iter_mut().zip(ranges).filter(|(_, rows)| rows.height > 0) {
+                    partition[index].frames.push(rows);
+                }
             }
         }
         Ok(partitions)
@@ -141,19 +154,29 @@ impl Partitioner {
 
     /// Splits rows that need not meet any others, and keeps them in order.
     pub(crate) fn slice(&self, table: Frames) -> Vec<Frames> {
-        let (mut slices, mut size) = (Vec::<Frames>::new(), 0);
-        for frame in table.frames {
-            size += frame.bytes;
-            match slices.last_mut().filter(|_| size <= self.bytes) {
-                Some(slice) => slice.frames.push(frame),
-                None => {
-                    size = frame.bytes;
-                    slices.push(Frames { frames: vec![frame], layout: table.layout.clone() });
-                }
+        let slices = chunks(table.frames, self.bytes, |_, _| true).into_iter();
+        slices.map(|frames| Frames { frames, layout: table.layout.clone() }).collect()
+    }
+}
+
+/// Frames in order, about `bytes` at a time, with neighbours apart unless they `go_together`.
+fn chunks(
+    frames: Vec<PooledFrame>,
+    bytes: usize,
+    go_together: fn(&PooledFrame, &PooledFrame) -> bool,
+) -> Vec<Vec<PooledFrame>> {
+    let (mut chunks, mut size) = (Vec::<Vec<_>>::new(), 0);
+    for frame in frames {
+        size += frame.bytes;
+        match chunks.last_mut().filter(|chunk| size <= bytes && go_together(&chunk[0], &frame)) {
+            Some(chunk) => chunk.push(frame),
+            None => {
+                size = frame.bytes;
+                chunks.push(vec![frame]);
             }
         }
-        slices
     }
+    chunks
 }
 
 #[cfg(test)]
@@ -164,14 +187,14 @@ mod tests {
 
     #[test]
     fn ranges_are_in_order_and_keep_the_rows_of_a_key_in_theirs() {
-        let partitioner = Partitioner { order: KeyOrder::Number, bytes: 2000, pool: SpillPool::new(10_000) };
+        let partitioner = Partitioner { order: KeyOrder::Number, bytes: 600, pool: SpillPool::new(10_000) };
         let frame = |round: i64| {
             let keys: Vec<_> = (0..1000).map(|row| (row * 7919 % 1000).to_string()).collect();
             df!(KEY => keys, "round" => vec![round; 1000]).unwrap()
         };
         let frames = (0..4).map(|round| PooledFrame::new(frame(round), &partitioner.pool).unwrap()).collect();
-        let partitions = partitioner.split([Frames { frames, layout: frames::layout(&frame(0)) }]).unwrap();
-        assert!(partitions.len() > FAN_OUT && partitions.iter().all(|[table]| table.bytes() <= 3000));
+        let partitions = partitioner.split([Frames { frames, layout: frames::layout(&frame(0)).into() }]).unwrap();
+        assert!(partitions.len() > FAN_OUT && partitions.iter().all(|[table]| table.bytes() <= 900));
         let mut all = Vec::new();
         for [table] in partitions {
             let rows = table.stacked(&partitioner.pool).unwrap();

@@ -104,8 +104,13 @@ impl Desk<'_> {
         let write = |(partition, rows): (Partition, Vec<u32>)| {
             let (columns, for_worker) = (columns.clone(), layout.clone());
             let encode = move || {
-                let (mut writer, rows) = (Writer::new(for_worker)?, UInt32Array::from(rows));
-                writer.add(|column| take(&columns[column], &rows, None).map(Chunk::New).map_err(broken))?;
+                let mut writer = Writer::new(for_worker)?;
+                let (first, is_run) = (rows[0] as usize, (rows[rows.len() - 1] - rows[0]) as usize == rows.len() - 1);
+                let rows = UInt32Array::from(rows);
+                writer.add(|column| match is_run {
+                    true => Ok(Chunk::New(columns[column].slice(first, rows.len()))),
+                    false => take(&columns[column], &rows, None).map(Chunk::New).map_err(broken),
+                })?;
                 writer.finish()
             };
             async move { self.replace(layout, partition, self.files.workers.run(encode).await?).await }
@@ -133,9 +138,10 @@ fn split(layout: &Layout, columns: &[ArrayRef]) -> Vec<(Partition, Vec<u32>)> {
     let texts: Vec<_> =
         layout.partitions.iter().map(|at| partition_texts(&columns[*at], &layout.fields[*at])).collect();
     let mut partitions = BTreeMap::<Vec<_>, Vec<u32>>::new();
-    (0..rows).for_each(|row| {
-        partitions.entry(texts.iter().map(|texts| &texts[row]).collect()).or_default().push(row as u32)
-    });
+    let all: Vec<_> = (0..rows as u32).collect();
+    for run in all.chunk_by(|a, b| texts.iter().all(|texts| texts[*a as usize] == texts[*b as usize])) {
+        partitions.entry(texts.iter().map(|texts| &texts[run[0] as usize]).collect()).or_default().extend(run);
+    }
     let files = |(values, rows): (Vec<&Option<String>>, Vec<u32>)| {
         let partition: Partition = layout
             .partitions

@@ -1,5 +1,7 @@
 //! The words by which people mark totals, footers and the columns that identify a row.
 
+use std::sync::LazyLock;
+
 use landfall_core::names::{loose, trim};
 
 /// They can also stand before or after a name, as in `Total for March` and `North Total`.
@@ -55,16 +57,54 @@ pub(crate) enum Label {
     Subtotal,
 }
 
-pub(crate) fn label(text: &str) -> Option<Label> {
-    // Most cells are told from a label by a glance at their ends.
-    let bytes = trim(text).as_bytes();
-    let may_start =
-        matches!(bytes.first()? | 0x20, b't' | b's' | b'g' | b'e' | b'z' | b'i' | b'r' | b'c' | b'y' | 0x80..);
-    let has_stem = |stem: &[u8]| bytes.windows(3).any(|letters| letters.eq_ignore_ascii_case(stem));
-    if bytes.len() > 80 || !(has_stem(b"tot") || has_stem(b"sum") || has_stem(b"ebn") || (may_start && is_other(text)))
-    {
-        return None;
+/// A set of the first or the last three bytes of words, in any letter case. It may hold others by chance.
+struct Stems(Vec<bool>);
+
+impl Stems {
+    const BITS: u32 = 13;
+
+    fn index(stem: &[u8; 3]) -> usize {
+        let folded = u32::from_le_bytes([stem[0], stem[1], stem[2], 0]) | 0x20_20_20;
+        (folded.wrapping_mul(0x9e37_79b9) >> (32 - Self::BITS)) as usize
     }
+
+    fn of<'a>(words: impl Iterator<Item = &'a &'a str>, end: fn(&[u8]) -> Option<&[u8; 3]>) -> Self {
+        let mut stems = vec![false; 1 << Self::BITS];
+        for spelling in words.flat_map(|word| [word.to_string(), word.replace(' ', "-"), word.to_uppercase()]) {
+            end(spelling.as_bytes()).into_iter().for_each(|stem| stems[Self::index(stem)] = true);
+        }
+        Self(stems)
+    }
+
+    fn has(&self, stem: Option<&[u8; 3]>) -> bool {
+        stem.is_some_and(|stem| self.0[Self::index(stem)])
+    }
+}
+
+/// How a label can start, and how one that starts with a name can end.
+static ENDS: LazyLock<[Stems; 2]> = LazyLock::new(|| {
+    let beside_names = || TOTALS.iter().chain(&SUBTOTALS);
+    [Stems::of(beside_names().chain(&OTHER_TOTALS), <[u8]>::first_chunk), Stems::of(beside_names(), <[u8]>::last_chunk)]
+});
+
+/// Tells most cells from a label by a glance at their ends.
+#[inline]
+fn may_be_label(text: &str) -> bool {
+    let [starts, ends] = &*ENDS;
+    let words = match text.as_bytes() {
+        [] | [_] | [_, _] => return false,
+        [first, .., last] if first.is_ascii_alphanumeric() && last.is_ascii_alphanumeric() => text,
+        _ => text.split('(').next().unwrap_or(text).trim_matches(|c: char| !c.is_alphanumeric()),
+    };
+    starts.has(words.as_bytes().first_chunk()) || ends.has(words.as_bytes().last_chunk())
+}
+
+#[inline]
+pub(crate) fn label(text: &str) -> Option<Label> {
+    if !may_be_label(text) || trim(text).len() > 80 { None } else { read_label(text) }
+}
+
+fn read_label(text: &str) -> Option<Label> {
     let text = loose(text.split('(').next()?);
     let text = text.trim_matches([':', '*', '=', ' ']);
     let (first, last) = (text.split(' ').next()?.trim_end_matches(':'), text.rsplit(' ').next()?);
@@ -76,15 +116,6 @@ pub(crate) fn label(text: &str) -> Option<Label> {
         _ => (TOTALS.contains(&first) || TOTALS.contains(&last) || text.starts_with("grand total"))
             .then_some(Label::Partial),
     }
-}
-
-/// Whether it starts as a label that has none of the usual stems does.
-fn is_other(text: &str) -> bool {
-    let start = trim(text).as_bytes().get(..4);
-    let starts = ["gesa", "insg", "somm", "raze", "celk", "yhte", "i al", "topl"];
-    start.is_some_and(|start| {
-        !start[0].is_ascii() || starts.iter().any(|known| start.eq_ignore_ascii_case(known.as_bytes()))
-    })
 }
 
 /// The number in a database tool's count of rows, such as `(2 rows affected)`.

@@ -180,12 +180,14 @@ impl Default for Limits {
     }
 }
 
+#[inline]
 fn within(found: u64, limit: u64, what: &str, setting: &str) -> Result<()> {
-    if found <= limit {
-        Ok(())
-    } else {
-        Err(Error::input(format!("{what} is past the limit of {limit}; raise `limits.{setting}` to read it")))
-    }
+    if found <= limit { Ok(()) } else { Err(past(limit, what, setting)) }
+}
+
+#[cold]
+fn past(limit: u64, what: &str, setting: &str) -> Error {
+    Error::input(format!("{what} is past the limit of {limit}; raise `limits.{setting}` to read it"))
 }
 
 impl Limits {
@@ -198,6 +200,7 @@ impl Limits {
         within(bytes, self.unpacked_size, "its unpacked size in bytes", "unpacked_size")
     }
 
+    #[inline]
     pub(crate) fn check_memory(&self, bytes: u64) -> Result<()> {
         within(bytes, self.memory, "the memory that it would take, in bytes,", "memory")
     }
@@ -206,14 +209,17 @@ impl Limits {
         self.cell_length.saturating_mul(8)
     }
 
+    #[inline]
     pub(crate) fn check_line(&self, bytes: usize) -> Result<()> {
         within(bytes as u64, self.longest_line() as u64, "the line's length in bytes", "cell_length")
     }
 
+    #[inline]
     pub(crate) fn check_columns(&self, columns: usize) -> Result<()> {
         within(columns as u64, self.columns as u64, "its number of columns", "columns")
     }
 
+    #[inline]
     pub(crate) fn check_cell(&self, bytes: usize) -> Result<()> {
         within(bytes as u64, self.cell_length as u64, "the cell's length in bytes", "cell_length")
     }

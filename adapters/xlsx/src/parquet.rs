@@ -5,12 +5,15 @@ use std::io::Cursor;
 use bytes::Bytes;
 use landfall_core::{Batch, Error, Result};
 use polars::prelude::{DataFrame, ParallelStrategy, ParquetReader, PolarsError, SerReader};
+use rayon::prelude::*;
 
 use crate::{Batches, Limits};
 
 /// About the bytes that a row takes while it is merged, and that a cell takes once it is decoded.
 const ROW_SIZE: u64 = 64;
 const CELL_SIZE: usize = 16;
+/// How many tasks the columns of a row group are shared among.
+const TASKS: usize = 16;
 
 fn damaged(cause: PolarsError) -> Error {
     Error::input("it is damaged, or is still being written").caused_by(cause)
@@ -42,14 +45,22 @@ pub(crate) fn read(bytes: Bytes, limits: &Limits) -> Result<Batches> {
         heights.extend((0..group.num_rows()).step_by(step).map(|start| step.min(group.num_rows() - start)));
     }
     heights.extend(heights.is_empty().then_some(0));
+    let fields: Vec<_> = (0..metadata.schema().fields().len()).collect();
     let (mut next_row, mut unpacked) = (0, 0);
     let groups = heights.into_iter().flat_map(move |height| {
-        let (first, mut reader) = (next_row, open().with_slice(Some((next_row, height))));
+        let first = next_row;
         next_row += height;
-        reader.set_metadata(metadata.clone());
-        let checked = reader.finish().map_err(damaged).and_then(|group| {
+        let decode = |fields: &[usize]| {
+            let mut reader = open().with_slice(Some((first, height))).with_projection(Some(fields.into()));
+            reader.set_metadata(metadata.clone());
+            let columns = reader.finish().map_err(damaged)?;
+            check_cells(&columns, &limits).map(|()| columns.into_columns())
+        };
+        let decoded: Result<Vec<_>> = fields.par_chunks(fields.len().div_ceil(TASKS).max(1)).map(decode).collect();
+        let checked = decoded.and_then(|columns| {
+            let group = DataFrame::new(height, columns.concat()).map_err(damaged)?;
             unpacked += group.estimated_size() as u64;
-            limits.check_unpacked(unpacked).and_then(|()| check_cells(&group, &limits)).map(|()| group)
+            limits.check_unpacked(unpacked).map(|()| group)
         });
         batches(checked, first)
     });

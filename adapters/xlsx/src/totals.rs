@@ -73,8 +73,9 @@ pub(crate) struct Totals {
     group: String,
 }
 
+#[inline]
 fn is_filled(cell: &Value<'_>) -> bool {
-    !cell.is_blank() && *cell != Value::Text("-")
+    !cell.is_blank() && !matches!(cell, Value::Text("-"))
 }
 
 pub(crate) fn is_figure(cell: &Value<'_>) -> bool {
@@ -105,20 +106,25 @@ impl Column {
             Value::Text(text) if self.filled == 1 => self.only_text = Some((*text).into()),
             _ => _ = self.only_text.take_if(|only| *cell != Value::Text(only)),
         }
+        let has_space = |text: &str| memchr::memchr(b' ', trim(text).as_bytes()).is_some();
         self.has_prose = self.has_prose
-            || matches!(cell, Value::Text(text) if trim(text).contains(' ') && !cell.is_temporal() && !is_figure(cell));
+            || matches!(cell, Value::Text(text) if has_space(text) && !cell.is_temporal() && !is_figure(cell));
         // Reading every cell of a text column as a number would cost more than the rest of the reader.
         if self.with_figures == 0 && self.filled > 200 {
             return;
         }
         let figure = cell.as_figure();
-        self.with_figures += u64::from(figure != [None; 2]);
+        self.with_figures += u64::from(figure.iter().any(Option::is_some));
         for (figures, figure) in self.by_mark.iter_mut().zip(figure) {
             let Some(figure) = figure else { continue };
             figures.sum += figure;
             figures.has_fractions |= figure as i64 as f64 != figure;
-            figures.range =
-                Some(figures.range.map_or((figure, figure), |(low, high)| (low.min(figure), high.max(figure))));
+            let (low, high) = figures.range.get_or_insert((figure, figure));
+            if figure < *low {
+                *low = figure;
+            } else if figure > *high {
+                *high = figure;
+            }
         }
     }
 

@@ -101,7 +101,7 @@ impl Rebuild {
 /// The live keys, made of a schema's key columns.
 async fn keys_of(table: &mut OpenTable, schema: &Arc<Schema>) -> Result<Frames> {
     let frames = table.store.live_rows(schema, &schema.key_names(), None, &table.context.pool).await?;
-    Ok(Frames { frames, layout: vec![(KEY.into(), DataType::String)] })
+    Ok(Frames { frames, layout: [(KEY.into(), DataType::String)].into() })
 }
 
 /// The loss of the rows whose keys the new table lacks. They are compared by the old key, which it may no longer have.

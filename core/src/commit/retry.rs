@@ -36,7 +36,7 @@ pub(super) async fn retry(table: &mut OpenTable, from: i64) -> Result<Report> {
         let rejects = RejectRow::to_frame(&rejects)?;
         let key = frames::renamed(&rejects["key"], KEY);
         let rejects = frames::with(rejects, [key])?;
-        due.layout = frames::layout(&rejects);
+        due.layout = frames::layout(&rejects).into();
         due.frames.push(PooledFrame::new(rejects, &context.pool)?);
         Ok(())
     };
@@ -65,7 +65,8 @@ async fn snapshots_after(table: &mut OpenTable, time: DateTime<Utc>) -> Result<O
     if table.recorded.schema.shape.snapshot.is_none() {
         return Ok(None);
     }
-    Ok(Some(Snapshots { trusted: false, later: snapshot::trusted_after(&snapshot::since(table, time).await?, time) }))
+    let later = snapshot::trusted_after(&snapshot::since(table, time).await?, time);
+    Ok(Some(Snapshots { later, ..Snapshots::default() }))
 }
 
 /// Kept rows in the types that the table has now, less those that it can no longer hold.

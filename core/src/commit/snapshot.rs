@@ -133,7 +133,8 @@ impl WholeTable {
 
     /// What a merge must know of it, in a table that is made of snapshots.
     pub(crate) fn for_merge(&self, table: &OpenTable, standing: &Standing) -> Option<Snapshots> {
-        let snapshots = Snapshots { trusted: self.doubt.is_none(), later: standing.later.clone() };
+        let follows_files = table.recorded.schema.is_mirror();
+        let snapshots = Snapshots { trusted: self.doubt.is_none(), follows_files, later: standing.later.clone() };
         table.context.config.shape.snapshot.map(|_| snapshots)
     }
 

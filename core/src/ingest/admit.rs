@@ -15,7 +15,9 @@ pub(crate) type Refusal = (String, Error);
 pub(crate) fn plans(config: &Config, read: &ReadExtract, target: &Target) -> Result<Vec<Plan>> {
     let plan =
         |section: &Section| config.stager.plan(&section.survey, target).map_err(|error| on_sheet(error, section));
-    read.sections.iter().map(plan).collect()
+    let mut plans = read.sections.iter().map(plan).collect::<Result<Vec<_>>>()?;
+    plans.shrink_to_fit();
+    Ok(plans)
 }
 
 pub(crate) fn on_sheet(error: Error, section: &Section) -> Error {

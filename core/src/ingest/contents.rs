@@ -16,8 +16,9 @@ use crate::stage::digest::{bytes_of, chain, hex, only_meaning};
 use crate::store::format::Shape;
 use crate::store::key;
 use crate::store::rejects::Places;
-use crate::value::{Certainty, is_placeholder, parse_boolean};
-use crate::{Batch, Plan, Result, Value, Values};
+use crate::value::number::Exact;
+use crate::value::{Certainty, Reading, is_placeholder, parse_boolean};
+use crate::{Batch, DAY, Plan, Result, Value, Values};
 
 /// Sums over the rows that can load, so that their order does not show.
 #[derive(Debug, Clone, Copy, Default)]
@@ -77,8 +78,38 @@ fn meaning(text: &str) -> Value<'_> {
     }
 }
 
+/// A hash that stays the same as the value's column widens: 7, 7.0 and "7" have one. That of an empty cell is 0.
+#[inline]
 fn hash(value: Value<'_>, spelling: &mut String) -> u64 {
-    bytes_of(value, spelling).map_or(0, xxh3_64)
+    let Value::Text(text) = value else { return hash_as_it_is(value) };
+    let plain = match text.as_bytes() {
+        [b'-' | b'0'..=b'9', ..] => Value::of_number(text).or_else(|| Reading::default().time(text)),
+        b"true" | b"false" => Some(Value::Boolean(text == "true")),
+        _ => None,
+    };
+    hash_as_it_is(plain.filter(|plain| bytes_of(*plain, spelling) == Some(text.as_bytes())).unwrap_or(value))
+}
+
+#[inline]
+fn hash_as_it_is(value: Value<'_>) -> u64 {
+    let of = |kind: u64, word: u64| mix(word ^ mix(kind));
+    let of_float = |number: f64| of(1, if number.is_nan() { f64::NAN } else { number + 0.0 }.to_bits());
+    match value {
+        Value::Null => 0,
+        Value::Text(text) | Value::Error(text) => xxh3_64(text.as_bytes()),
+        Value::Binary(bytes) => xxh3_64(bytes),
+        Value::Float(number) => of_float(number),
+        Value::Integer(_) | Value::Decimal(..) => {
+            let float = Exact::of(value).filter(|number| number.fits_float()).and_then(Exact::float);
+            float.map_or_else(|| xxh3_64(value.to_string().as_bytes()), of_float)
+        }
+        Value::Boolean(truth) => of(2, truth.into()),
+        Value::Date(days) if value.is_infinite() => of(3, (i64::from(days.signum()) * i64::MAX) as u64),
+        Value::Date(days) => of(3, i64::from(days).wrapping_mul(DAY) as u64),
+        Value::Timestamp(micros) => of(3, micros as u64),
+        Value::TimestampUtc(micros) => of(4, micros as u64),
+        Value::Time(micros) | Value::Duration(micros) => of(5, micros as u64),
+    }
 }
 
 impl Digester<'_> {

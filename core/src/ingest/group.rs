@@ -88,7 +88,7 @@ impl StagedGroup {
         let own = own.into_iter().filter(|(name, _)| is_used(name)).map(|(name, ty)| (name.into(), ty.dtype()));
         let data = self.content().into_iter().map(|name| fold(&name));
         let data = data.filter_map(|folded| Some((folded.clone(), self.schema.find(&folded)?.def.ty.dtype())));
-        let layout = data.chain(own).chain([(BATCH.into(), DataType::UInt32)]).collect();
+        let layout = data.chain(own).chain([(BATCH.into(), DataType::Int64)]).collect();
         Frames {
             frames: self.extracts.iter_mut().flat_map(|extract| std::mem::take(&mut extract.rows)).collect(),
             layout,
@@ -98,7 +98,7 @@ impl StagedGroup {
     /// Takes out the keys of the rejected rows.
     pub(crate) fn take_rejected_keys(&mut self) -> Frames {
         let frames = self.extracts.iter_mut().flat_map(|extract| std::mem::take(&mut extract.rejected_keys)).collect();
-        Frames { frames, layout: vec![(KEY.into(), DataType::String)] }
+        Frames { frames, layout: [(KEY.into(), DataType::String)].into() }
     }
 
     /// Rows that were taken out, under the table's names and with their lineage. A snapshot's have its time.

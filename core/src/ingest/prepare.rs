@@ -15,7 +15,6 @@ use crate::plan::Coverage;
 use crate::spill::{PooledFrame, SpillPool};
 use crate::stage::digest;
 use crate::store::key;
-use crate::store::records::{Record, RejectRow};
 use crate::store::schema::{Schema, StagedColumn};
 use crate::value::Inferred;
 use crate::{Batch, Code, ColumnBuilder, Cursor, Error, Fault, Plan, Result, Type, Value, Values, frames};
@@ -37,7 +36,7 @@ pub(crate) struct Prepared {
     pub rows: PooledFrame,
     /// The names of Landfall's own: [`KEY`], [`LINE`], [`BATCH`] and whichever others apply.
     pub reserved: Vec<String>,
-    pub rejects: Option<PooledFrame>,
+    pub rejects: Vec<PooledFrame>,
     /// The keys of the rejects, where the extract is the whole table.
     pub rejected_keys: Option<PooledFrame>,
     pub has_keyless_reject: bool,
@@ -74,7 +73,8 @@ impl Checked {
     }
 
     fn reject_infinities(&mut self) -> Result<()> {
-        for (staged, column) in self.columns.clone().iter().filter(|(staged, _)| staged.inferred.ty.has_date()) {
+        let dated: Vec<_> = self.columns.iter().filter(|(staged, _)| staged.inferred.ty.has_date()).cloned().collect();
+        for (staged, column) in &dated {
             for (row, value) in Values::new(column)?.iter().enumerate().filter(|(_, value)| value.is_infinite()) {
                 let name = &staged.name;
                 self.fault(
@@ -136,7 +136,7 @@ impl Preparer {
             (appends && self.counts_rows(read)) || (read.origin.etag().is_none() && !checked.faults.is_empty());
         let digests = if needs_digests { digest::of_rows(batch, plan, counts) } else { Vec::new() };
         let causes = self.causes(&mut checked, keys.as_ref(), staged.rejected, plan, batch)?;
-        let rejects = rejects::of_batch(self, batch, plan, read, &causes, &digests);
+        let rejects = rejects::of_batch(self, batch, plan, read, &causes, &digests)?;
 
         let is_retried = |row: u32| {
             let line = batch.lines[row as usize];
@@ -156,8 +156,8 @@ impl Preparer {
             note = Some("`append` keeps no deletes, so the source's are counted as filtered".into());
         }
 
-        let lines = checked.rows.iter().map(|row| Value::Integer(batch.lines[*row as usize] as i64));
-        let mut added = vec![ColumnBuilder::collect(LINE, Type::Integer, lines)];
+        let lines: Vec<_> = checked.rows.iter().map(|row| batch.lines[*row as usize] as i64).collect();
+        let mut added = vec![Column::new(LINE.into(), lines)];
         added.extend(version);
         added.extend(unedited.filter(|_| !appends).map(|seen| {
             let seen = |row: &u32| {
@@ -175,16 +175,16 @@ impl Preparer {
         let (columns, data): (Vec<_>, Vec<_>) = checked.columns.into_iter().unzip();
         let rows = frames::filter(&DataFrame::new(keep.len(), [data, added].concat())?, keep.into_iter().collect())?;
         let pooled = |frame: DataFrame| (frame.height() > 0).then(|| PooledFrame::new(frame, &self.pool)).transpose();
-        let rejected_keys = ColumnBuilder::collect(KEY, Type::Text, rejects.iter().map(|it| it.key.as_deref().into()));
+        let rejected_keys = ColumnBuilder::collect(KEY, Type::Text, causes.values().map(|it| it.key.as_deref().into()));
         Ok(Prepared {
             columns,
             filtered: (batch.lines.len() - causes.len() - rows.height() - already_loaded) as u64,
             already_loaded: already_loaded as u64,
             rows: PooledFrame::new(rows, &self.pool)?,
             reserved,
-            has_keyless_reject: rejects.iter().any(|reject| reject.key.is_none()),
+            has_keyless_reject: !batch.malformed.is_empty() || causes.values().any(|cause| cause.key.is_none()),
             rejected_keys: if read.coverage.is_whole() { pooled(rejected_keys.into_frame())? } else { None },
-            rejects: if rejects.is_empty() { None } else { pooled(RejectRow::to_frame(&rejects)?)? },
+            rejects,
             note,
         })
     }
@@ -216,7 +216,7 @@ impl Preparer {
                 Some(planned) if !plan.transformed && planned.found.ty.is_number() && ty.is_number() => {
                     Inferred { ty, ..planned.found }
                 }
-                _ if ty.is_number() => {
+                _ if ty.is_number() && ty != Type::Float => {
                     Inferred { ty, ..values.iter().map(Inferred::of_cell).fold(Inferred::default(), Inferred::join) }
                 }
                 _ => Inferred::of_type(ty),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use chrono::{SubsecRound, TimeDelta};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, future, stream};
 use hashbrown::HashMap;
 
 use super::contents::Contents;
@@ -180,7 +180,8 @@ impl Reader {
         origin.as_of = origin.as_of.trunc_subsecs(6);
         let coverage = Coverage::of(&origin.kind, &self.config.shape);
         let mut read = ReadExtract::new(origin, coverage, self.config.query_source());
-        while let Some(batch) = batches.next().await {
+        let mut next = batches.next().await;
+        while let Some(batch) = next {
             let batch = match batch {
                 Ok(batch) => batch,
                 Err(error) if read.origin.etag().is_some() => {
@@ -189,8 +190,12 @@ impl Reader {
                 Err(error) => return Err(error.in_file(&read.origin.name)),
             };
             let reader = self.clone();
-            read = workers.run(move || reader.add(read, batch)).await?;
+            // The next batch is decoded while this one is profiled.
+            (read, next) =
+                future::try_join(workers.run(move || reader.add(read, batch)), batches.next().map(Ok)).await?;
         }
+        read.sections.shrink_to_fit();
+        read.sections.iter_mut().for_each(|section| section.batches.shrink_to_fit());
         read.completed.took = TimeDelta::from_std(began.elapsed()).unwrap_or_default();
         Ok(Ok(read))
     }
@@ -207,7 +212,9 @@ impl Reader {
         if batch.fields.is_empty() && batch.lines.is_empty() && batch.malformed.is_empty() {
             return Ok(read);
         }
-        read.cells_digest = digest::of_cells(read.cells_digest, &batch);
+        if read.origin.etag().is_some() {
+            read.cells_digest = digest::of_cells(read.cells_digest, &batch);
+        }
         let is_delta = read.coverage.has_rows() && read.coverage != Coverage::Replay;
         if let Some(column) = self.watermark.resume(&self.mark).column.filter(|_| is_delta) {
             self.filter_delta(&mut read, &mut batch, &column)?;

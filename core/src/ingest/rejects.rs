@@ -7,10 +7,14 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::prepare::Preparer;
 use super::read::ReadExtract;
 use crate::names::{self, cell_address};
+use crate::spill::PooledFrame;
 use crate::stage::digest::{self, hex};
-use crate::store::records::RejectRow;
+use crate::store::records::{Record, RejectRow};
 use crate::store::rejects::{KeptRow, place, row_json, storable};
-use crate::{Batch, Code, Fault, Plan, Value};
+use crate::{Batch, Code, Fault, Plan, Result, Value};
+
+/// A reject takes many times the room of its row, so only this many are made at a time.
+const CHUNK: usize = 4096;
 
 /// Why a row was rejected, and its key if that could be read.
 pub(crate) struct Cause {
@@ -31,7 +35,7 @@ pub(crate) fn of_batch(
     read: &ReadExtract,
     causes: &BTreeMap<u32, Cause>,
     digests: &[u128],
-) -> Vec<RejectRow> {
+) -> Result<Vec<PooledFrame>> {
     let first_position = batch.fields.first().map_or(0, |field| field.position);
     let at = |line, identity: &dyn Fn() -> String| RejectRow {
         source: read.source.clone(),
@@ -53,9 +57,8 @@ pub(crate) fn of_batch(
         let columns = batch.fields.iter().map(|field| (field.name.clone(), field.ty)).collect();
         KeptRow { columns, as_of: read.origin.as_of, is_feed: read.coverage.is_feed() }.encoder()
     });
-    let mut rejects = Vec::new();
     let (mut columns, mut next_row): (Vec<_>, _) = (batch.columns.iter().map(|cells| cells.iter()).collect(), 0);
-    for (&row, Cause { fault, key }) in causes {
+    let faulty = causes.iter().map(|(&row, Cause { fault, key })| {
         let cells: Vec<_> =
             columns.iter_mut().map(|cells| cells.nth((row - next_row) as usize).unwrap_or(Value::Null)).collect();
         next_row = row + 1;
@@ -63,7 +66,7 @@ pub(crate) fn of_batch(
         let field =
             plan.columns.iter().find(|column| names::same(&column.name, &fault.column)).map(|column| column.field);
         let keyed = key.clone().filter(|_| preparer.config.shape.layout().is_keyed);
-        rejects.push(RejectRow {
+        RejectRow {
             cell: cell_address(field.map_or(first_position, |field| batch.fields[field].position), line),
             column: Some(storable(&fault.column)),
             value: field.map(|field| storable(&cells[field].to_string())).unwrap_or_default(),
@@ -75,15 +78,21 @@ pub(crate) fn of_batch(
             }),
             row: row_json(batch.fields.iter().map(|field| field.name.as_str()).zip(cells)),
             ..at(line, &|| keyed.clone().unwrap_or_else(|| content_key(&read.source, digests[row as usize])))
-        });
-    }
-    rejects.extend(batch.malformed.iter().map(|row| RejectRow {
+        }
+    });
+    let malformed = batch.malformed.iter().map(|row| RejectRow {
         value: storable(&row.text),
         reason: storable(&row.reason),
         code: Some(Code::MalformedRow.name()),
         row: serde_json::Value::from(row.text.as_str()).to_string(),
         ..at(row.line, &|| row.text.clone())
-    }));
-    rejects.sort_by_key(|reject| reject.line);
-    rejects
+    });
+    let (mut faulty, mut malformed) = (faulty.peekable(), malformed.peekable());
+    let mut rejects = std::iter::from_fn(|| {
+        let next_faulty = faulty.peek().map_or(u64::MAX, |reject| reject.line);
+        malformed.next_if(|reject| reject.line < next_faulty).or_else(|| faulty.next())
+    });
+    let chunks =
+        std::iter::from_fn(|| Some(rejects.by_ref().take(CHUNK).collect::<Vec<_>>()).filter(|some| !some.is_empty()));
+    chunks.map(|rejects| PooledFrame::new(RejectRow::to_frame(&rejects)?, &preparer.pool)).collect()
 }

@@ -49,8 +49,10 @@ pub(crate) async fn stage(
     vocabulary: &Vocabulary,
     watermark: &dyn Watermark,
     pinned: &BTreeMap<String, String>,
-    reads: Vec<ReadExtract>,
+    mut reads: Vec<ReadExtract>,
 ) -> Result<(StagedGroup, Vec<Refusal>)> {
+    // Plans take room, and these will be made again.
+    reads.iter_mut().for_each(|read| read.plans = Vec::new());
     let checkpoint = &recorded.checkpoint;
     let keys_only = reads.iter().any(|read| !read.coverage.has_rows());
     let target = Target { keys_only, ..super::target(context, recorded, vocabulary) };
@@ -185,6 +187,8 @@ fn stage_extract(
             extract.add(&name, first_batch + extract.rows.len() as u32, batch);
         }
     }
+    extract.sheets.shrink_to_fit();
+    extract.rows.shrink_to_fit();
     Ok(extract)
 }
 
@@ -196,10 +200,8 @@ impl StagedExtract {
         self.rows.push(batch.rows);
         self.reserved.extend(batch.reserved);
         self.rejected_keys.extend(batch.rejected_keys);
-        if let Some(rejects) = batch.rejects {
-            self.rejected += rejects.height as u64;
-            self.rejects.push(rejects);
-        }
+        self.rejected += batch.rejects.iter().map(|rejects| rejects.height as u64).sum::<u64>();
+        self.rejects.extend(batch.rejects);
         self.has_keyless_reject |= batch.has_keyless_reject;
         self.already_loaded += batch.already_loaded;
         self.read.filtered += batch.filtered;

@@ -21,6 +21,17 @@ impl Merger for Append {
     }
 
     fn merge(&self, deduped: &DataFrame, stored: &Stored, rules: &Rules) -> Result<Merged> {
+        let numbered = |rows: DataFrame| {
+            let numbers: Vec<_> = (rules.first_row_no..).take(rows.height()).collect();
+            frames::with(rows, [Column::new(ROW_NO.into(), numbers)])
+        };
+        let mut merged = Merged::default();
+        let is_read_once = rules.reread_from == Some(i64::MAX) && !deduped.schema().contains(CURSOR);
+        if is_read_once && stored.appended.height() == 0 {
+            merged.outcomes.inserted = deduped.height() as u64;
+            merged.changes.push((Part::Rows, Change::Insert(numbered(deduped.clone())?)));
+            return Ok(merged);
+        }
         let keys = Rows::of(deduped, &rules.key)?;
         // Both counts are kept at the first staged row of each content.
         let (mut given, mut staged) = (vec![0; deduped.height()], vec![0; deduped.height()]);
@@ -39,15 +50,12 @@ impl Merger for Append {
         };
         let (new, ordinals): (Vec<_>, Vec<i64>) = (0..).zip(find_in(&keys, &keys)).filter_map(if_new).unzip();
 
-        let mut merged = Merged::default();
         merged.outcomes.inserted = new.len() as u64;
         merged.outcomes.unchanged = (deduped.height() - new.len()) as u64;
         if new.is_empty() {
             return Ok(merged);
         }
-        let numbers = (rules.first_row_no..).take(new.len()).map(Value::Integer);
-        let numbers = [ColumnBuilder::collect(ROW_NO, Type::Integer, numbers), Column::new(COUNT.into(), ordinals)];
-        let rows = frames::with(frames::take(deduped, &new)?, numbers)?;
+        let rows = frames::with(numbered(frames::take(deduped, &new)?)?, [Column::new(COUNT.into(), ordinals)])?;
         merged.changes.push((Part::Rows, Change::Insert(rows)));
 
         let cursor = deduped.column(CURSOR).ok().map(Values::new).transpose()?;

@@ -138,6 +138,8 @@ impl Rules {
 pub struct Snapshots {
     /// Whether a key that the staged snapshot lacks is known to be absent.
     pub trusted: bool,
+    /// Whether the table mirrors a folder, so that an unchanged row must still name the file that has it now.
+    pub follows_files: bool,
     /// The time and name of each trusted snapshot after it, oldest first.
     pub later: Vec<(DateTime<Utc>, String)>,
 }

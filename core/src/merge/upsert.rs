@@ -10,7 +10,7 @@ use super::group::{BLOCK, Keyed};
 use super::timeline::NextSnapshot;
 use super::{Merged, Merger, Mode, Rows, Rules, Stored, find, latest};
 use crate::frames::{self, NO_ROW};
-use crate::names::{ABSENT, BEFORE, DELETED, LINEAGE, ROW};
+use crate::names::{ABSENT, BEFORE, DELETED, FILE, LINEAGE, ROW};
 use crate::{Change, Outcomes, Part, Result};
 
 /// Keeps the newest row for each key.
@@ -32,13 +32,16 @@ enum Verdict {
 struct Side {
     version: Rows,
     precedence: Rows,
+    /// It has no column where there is no lineage.
+    file: Rows,
     content: Rows,
 }
 
 impl Side {
     fn of(frame: &DataFrame, rules: &Rules, content: &[String]) -> Result<Self> {
         let (version, content) = (Rows::of(frame, &rules.version)?, Rows::of(frame, content)?);
-        Ok(Self { version, precedence: Rows::precedence(frame)?, content })
+        let file = Rows::of(frame, frame.schema().contains(FILE).then_some(FILE))?;
+        Ok(Self { version, precedence: Rows::precedence(frame)?, file, content })
     }
 }
 
@@ -68,11 +71,13 @@ impl Judge<'_> {
         // later entry has too.
         let wins_ties = self.rules.snapshots.is_some() || self.rules.feed;
         let tied = to_stored == Some(Ordering::Equal) && self.rules.version.is_some() && !self.rules.feed;
+        // A later snapshot has shown what became of the key, though it left no mark on a row that it found unchanged.
         let superseded = self.next_snapshot.after(row).is_some();
 
         if self.deleted.get_bit(row) {
             return match (to_stored, to_tombstone) {
                 (Some(Ordering::Less), _) | (_, Some(Ordering::Less)) => (Verdict::Stale, false),
+                (Some(_), _) if superseded => (Verdict::Stale, false),
                 (None, Some(Ordering::Equal)) => (Verdict::Unchanged, false),
                 _ => (Verdict::Delete, tied),
             };
@@ -88,12 +93,18 @@ impl Judge<'_> {
         let may_be_equal = to_stored.is_eq() || self.rules.timed || self.rules.versions_apart;
         let equal = may_be_equal && self.staged.content.same(row, &self.stored.content, stored);
         let from_later_extract = || self.staged.precedence.order(row, &self.stored.precedence, stored);
-        let says_more =
-            if self.rules.timed { !self.rules.in_order } else { self.rules.versions_apart && to_stored.is_gt() };
+        let says_more = match &self.rules.snapshots {
+            Some(snapshots) if snapshots.trusted => {
+                snapshots.follows_files && !self.staged.file.same(row, &self.stored.file, stored)
+            }
+            _ if self.rules.timed => !self.rules.in_order,
+            _ => self.rules.versions_apart && to_stored.is_gt(),
+        };
         match to_stored.then_with(|| if wins_ties { Ordering::Greater } else { from_later_extract() }) {
-            Ordering::Greater if equal && says_more => (Verdict::Touch, false),
+            Ordering::Greater if equal && says_more && !superseded => (Verdict::Touch, false),
             _ if equal => (Verdict::Unchanged, false),
             Ordering::Less => (Verdict::Stale, tied),
+            _ if superseded => (Verdict::Stale, false),
             _ => (Verdict::Update, tied),
         }
     }

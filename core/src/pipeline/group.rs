@@ -6,6 +6,7 @@ use chrono::{DateTime, Utc};
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use hashbrown::HashMap;
 use polars::prelude::{DataFrame, DataType};
+use rayon::prelude::*;
 
 use crate::commit::snapshot::{Shortfall, Standing, WholeTable};
 use crate::commit::{OpenTable, REASON, Writer, refusing, rejects};
@@ -18,6 +19,9 @@ use crate::partition::Partitioner;
 use crate::plan::Coverage;
 use crate::spill::{Frames, PooledFrame};
 use crate::{Code, Outcomes, Report, Result, Rules, frames};
+
+/// How many ranges of keys are in memory at once.
+const READ_AHEAD: usize = 2;
 
 /// Extracts that are merged together.
 pub(super) struct Group {
@@ -200,19 +204,28 @@ async fn compare(
     let compare = move || {
         let pool = &partitioner.pool;
         let pooled = |keys: DataFrame| (keys.height() > 0).then(|| PooledFrame::new(keys, pool)).transpose();
-        let mut tasks = Vec::new();
-        for [rows, rejected, live] in partitioner.split(tables)? {
+        let compare = |[rows, rejected, live]: [Frames; 3]| {
             let is_key = |name: &str| name == KEY;
             let addresses = live.only(|name| is_key(name) || address.iter().any(|part| part == name), pool)?;
             let Unseen { absent, unobserved } =
                 Unseen::of(&rows.only(is_key, pool)?, &rejected.stacked(pool)?, &addresses)?;
-            shortfall.absent += absent.height();
-            tasks.push(Task {
+            let count = absent.height();
+            let task = Task {
                 rows: if coverage.has_rows() { rows } else { Frames::default() },
                 scanned: scans_rows.then_some(live),
                 absent: if is_trusted { pooled(absent)? } else { None },
                 unobserved: pooled(unobserved)?,
-            });
+            };
+            Ok((task, count))
+        };
+        let (mut ranges, mut tasks) = (partitioner.split(tables)?.into_iter().peekable(), Vec::new());
+        // Only as many at once as are read ahead for a merge, so that memory does not grow with the threads.
+        while ranges.peek().is_some() {
+            let some: Vec<_> = ranges.by_ref().take(READ_AHEAD).collect();
+            for (task, absent) in some.into_par_iter().map(compare).collect::<Result<Vec<_>>>()? {
+                shortfall.absent += absent;
+                tasks.push(task);
+            }
         }
         Ok((tasks, shortfall))
     };
@@ -325,7 +338,7 @@ impl TaskReader {
             let reader = reader.clone();
             async move { reader.context.workers().clone().run(move || reader.read(&task)).await }
         };
-        stream::iter(tasks).map(read).buffered(2).boxed()
+        stream::iter(tasks).map(read).buffered(READ_AHEAD).boxed()
     }
 
     fn read(&self, task: &Task) -> Result<Loaded> {

@@ -8,6 +8,9 @@ use crate::batch::Malformed;
 use crate::value::Cells;
 use crate::{Batch, Result, Value};
 
+/// What a column costs in memory before its first row.
+const COLUMN_OVERHEAD: usize = 128;
+
 /// A batch that waits to be staged.
 #[derive(Debug)]
 pub(crate) enum PooledBatch {
@@ -18,7 +21,7 @@ pub(crate) enum PooledBatch {
 
 impl PooledBatch {
     pub(crate) fn new(mut batch: Batch, pool: &Arc<SpillPool>) -> Result<Self> {
-        if let Some(reservation) = pool.reserve(batch.size()) {
+        if let Some(reservation) = pool.reserve(batch.size() + COLUMN_OVERHEAD * batch.columns.len()) {
             batch.columns.iter_mut().for_each(Cells::shrink);
             return Ok(Self::InMemory(Arc::new(batch), reservation));
         }

@@ -1,23 +1,17 @@
-//! Frames in the pool. On disk they are Arrow IPC.
+//! Frames in the pool. They are packed row by row, so that moving a row to its partition is one copy however wide it is.
 
-use std::io::Cursor;
 use std::ops::Range;
 use std::sync::Arc;
 
-use polars::prelude::{
-    ArrayRef, ChunkApplyKernel, Column, CompatLevel, DataFrame, DataType, IntoColumn, PlSmallStr, SchemaExt, Series,
-};
-use polars_arrow::array::{BinaryViewArrayGeneric, ViewType};
-use polars_arrow::io::ipc::read::{StreamReader, StreamState, read_stream_metadata};
-use polars_arrow::io::ipc::write::{StreamWriter, WriteOptions};
+use polars::prelude::{DataFrame, DataType};
+use polars_arrow::array::{Array, BinaryArray, MutableBinaryValuesArray, Utf8ViewArray};
+use polars_arrow::datatypes::ArrowDataType;
 
+use super::packing::Packing;
 use super::{Reservation, SpillPool, damaged};
 use crate::{Result, frames};
 
-/// What a column costs in memory before its first row.
-const COLUMN_OVERHEAD: usize = 512;
-
-/// The bytes of a frame's rows. Polars leaves the 16 bytes of each text's view out of its estimate.
+/// About the bytes of a frame's rows. Polars leaves the 16 bytes of each text's view out of its estimate.
 pub(crate) fn size_of(frame: &DataFrame) -> usize {
     let texts = frame.columns().iter().filter(|column| column.dtype().is_string()).count();
     frame.estimated_size() + 16 * texts * frame.height()
@@ -27,62 +21,83 @@ pub(crate) fn size_of(frame: &DataFrame) -> usize {
 pub(crate) struct PooledFrame {
     pub height: usize,
     pub bytes: usize,
+    packing: Arc<Packing>,
     place: Place,
 }
 
 #[derive(Debug)]
 enum Place {
-    InMemory(DataFrame, #[expect(dead_code, reason = "held for its drop")] Reservation),
-    OnDisk(Range<u64>),
-}
-
-/// Text that was picked from a larger column keeps all of that column's bytes alive, until it is copied.
-fn compacted(column: &Column) -> Result<Column> {
-    fn compact<T: ViewType + ?Sized>(array: &BinaryViewArrayGeneric<T>) -> BinaryViewArrayGeneric<T> {
-        if array.total_buffer_len() > 2 * array.total_bytes_len() { array.clone().gc() } else { array.clone() }
-    }
-    Ok(match column.dtype() {
-        DataType::String => column.str()?.apply_kernel(&|array| Box::new(compact(array))).into_column(),
-        DataType::Binary => column.binary()?.apply_kernel(&|array| Box::new(compact(array))).into_column(),
-        _ => column.clone(),
-    })
-}
-
-fn encode(mut frame: DataFrame) -> Result<Vec<u8>> {
-    let mut writer = StreamWriter::new(Vec::with_capacity(size_of(&frame)), WriteOptions { compression: None });
-    writer.start(&frame.schema().to_arrow(CompatLevel::newest()), None)?;
-    frame.rechunk_mut().iter_chunks(CompatLevel::newest(), false).try_for_each(|rows| writer.write(&rows, None))?;
-    writer.finish()?;
-    Ok(writer.into_inner())
-}
-
-fn decode(bytes: Vec<u8>) -> Result<DataFrame> {
-    let mut bytes = Cursor::new(bytes);
-    let metadata = read_stream_metadata(&mut bytes)?;
-    let rows = StreamReader::new(bytes, metadata, None).next().ok_or_else(damaged)??;
-    let StreamState::Some(rows) = rows else { return Err(damaged()) };
-    let column =
-        |(name, array): (&PlSmallStr, &ArrayRef)| Ok(Series::from_arrow(name.clone(), array.clone())?.into_column());
-    let columns = rows.schema().iter_names().zip(rows.arrays()).map(column).collect::<Result<_>>()?;
-    Ok(DataFrame::new(rows.height(), columns)?)
+    InMemory(BinaryArray<i64>, #[expect(dead_code, reason = "held for its drop")] Reservation),
+    OnDisk { offsets: Range<u64>, rows: Range<u64> },
 }
 
 impl PooledFrame {
+    /// Its columns come back as [`Type::dtype`](crate::Type::dtype) has them.
     pub(crate) fn new(frame: DataFrame, pool: &Arc<SpillPool>) -> Result<Self> {
-        let frame = frames::map_columns(&frame, frame.height(), compacted)?;
-        let (height, bytes) = (frame.height(), size_of(&frame));
-        let place = match pool.reserve(bytes + COLUMN_OVERHEAD * frame.width()) {
-            Some(reservation) => Place::InMemory(frame, reservation),
-            None => Place::OnDisk(pool.write(&encode(frame)?)?),
+        let (packing, rows) = Packing::pack(&frame)?;
+        Self::of_rows(pool.share(packing), rows, pool)
+    }
+
+    fn of_rows(packing: Arc<Packing>, rows: BinaryArray<i64>, pool: &Arc<SpillPool>) -> Result<Self> {
+        let (height, bytes) = (rows.len(), rows.values().len() + 8 * rows.len());
+        let place = match pool.reserve(bytes) {
+            Some(reservation) => Place::InMemory(rows, reservation),
+            None => {
+                let offsets: Vec<_> = rows.offsets().iter().map(|offset| offset.to_le_bytes()).collect();
+                Place::OnDisk { offsets: pool.write(offsets.as_flattened())?, rows: pool.write(rows.values())? }
+            }
         };
-        Ok(Self { height, bytes, place })
+        Ok(Self { height, bytes, packing, place })
+    }
+
+    fn rows(&self, pool: &SpillPool) -> Result<BinaryArray<i64>> {
+        match &self.place {
+            Place::InMemory(rows, _) => Ok(rows.clone()),
+            Place::OnDisk { offsets, rows } => {
+                let offsets = pool.read(offsets.clone())?;
+                let offsets: Vec<_> = offsets.as_chunks().0.iter().copied().map(i64::from_le_bytes).collect();
+                let offsets = offsets.try_into().map_err(|_| damaged())?;
+                Ok(BinaryArray::try_new(ArrowDataType::LargeBinary, offsets, pool.read(rows.clone())?.into(), None)?)
+            }
+        }
     }
 
     pub(crate) fn get(&self, pool: &SpillPool) -> Result<DataFrame> {
-        match &self.place {
-            Place::InMemory(frame, _) => Ok(frame.clone()),
-            Place::OnDisk(span) => decode(pool.read(span.clone())?),
+        self.packing.unpack(self.rows(pool)?.values_iter().collect(), |_| true)
+    }
+
+    /// The [`KEY`](crate::names::KEY) of some of its rows.
+    pub(crate) fn keys_at(&self, picked: &[usize], pool: &SpillPool) -> Result<Utf8ViewArray> {
+        let rows = self.rows(pool)?;
+        self.packing.keys(picked.iter().map(|row| rows.value(*row)).collect())
+    }
+
+    /// Whether its rows can share a frame with another's.
+    pub(crate) fn is_packed_like(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.packing, &other.packing)
+    }
+
+    /// Sorts the rows of frames that are packed alike into so many new ones, by their keys. They keep their order.
+    pub(crate) fn scatter(
+        frames: Vec<Self>,
+        ways: usize,
+        way_of: impl Fn(&str) -> usize,
+        pool: &Arc<SpillPool>,
+    ) -> Result<Vec<Self>> {
+        let Some(packing) = frames.first().map(|frame| frame.packing.clone()) else { return Ok(Vec::new()) };
+        let arrays = frames.into_iter().map(|frame| frame.rows(pool)).collect::<Result<Vec<_>>>()?;
+        let rows: Vec<_> = arrays.iter().flat_map(BinaryArray::values_iter).collect();
+        let targets: Vec<_> = packing.keys(rows.clone())?.values_iter().map(way_of).collect();
+        let mut sizes = vec![(0, 0); ways];
+        for (row, way) in rows.iter().zip(&targets) {
+            sizes[*way] = (sizes[*way].0 + 1, sizes[*way].1 + row.len());
         }
+        let mut outputs: Vec<_> = sizes
+            .into_iter()
+            .map(|(height, bytes)| MutableBinaryValuesArray::<i64>::with_capacities(height, bytes))
+            .collect();
+        rows.iter().zip(&targets).for_each(|(row, way)| outputs[*way].push(row));
+        outputs.into_iter().map(|rows| Self::of_rows(packing.clone(), rows.into(), pool)).collect()
     }
 }
 
@@ -90,7 +105,7 @@ impl PooledFrame {
 #[derive(Debug, Default)]
 pub(crate) struct Frames {
     pub frames: Vec<PooledFrame>,
-    pub layout: Vec<(String, DataType)>,
+    pub layout: Arc<[(String, DataType)]>,
 }
 
 impl Frames {
@@ -103,33 +118,23 @@ impl Frames {
     }
 
     pub(crate) fn stacked(&self, pool: &SpillPool) -> Result<DataFrame> {
-        stack(&self.frames, &self.layout, pool)
+        self.only(|_| true, pool)
     }
 
     /// The same with only some columns.
     pub(crate) fn only(&self, wanted: impl Fn(&str) -> bool, pool: &SpillPool) -> Result<DataFrame> {
-        stack(&self.frames, &self.layout.iter().filter(|(name, _)| wanted(name)).cloned().collect::<Vec<_>>(), pool)
+        let layout: Vec<_> = self.layout.iter().filter(|(name, _)| wanted(name)).cloned().collect();
+        let unpack = |alike: &[PooledFrame]| {
+            let arrays = alike.iter().map(|frame| frame.rows(pool)).collect::<Result<Vec<_>>>()?;
+            let mut rows = Vec::with_capacity(arrays.iter().map(Array::len).sum());
+            arrays.iter().for_each(|array| rows.extend(array.values_iter()));
+            alike[0].packing.unpack(rows, &wanted)
+        };
+        // Small frames are mostly overhead, so only some are unpacked at a time.
+        let stack = |some: &[&[PooledFrame]]| {
+            frames::stack(&some.iter().copied().map(unpack).collect::<Result<Vec<_>>>()?, &layout)
+        };
+        let runs: Vec<_> = self.frames.chunk_by(PooledFrame::is_packed_like).collect();
+        frames::stack(&runs.chunks(64).map(stack).collect::<Result<Vec<_>>>()?, &layout)
     }
-
-    /// Their rows in order, about `bytes` at a time. Each frame leaves the pool as it is read.
-    pub(crate) fn into_chunks(self, bytes: usize, pool: &SpillPool) -> impl Iterator<Item = Result<DataFrame>> {
-        let mut frames = self.frames.into_iter().peekable();
-        std::iter::from_fn(move || {
-            let mut chunk = vec![frames.next()?];
-            let mut size = chunk[0].bytes;
-            while let Some(frame) = frames.next_if(|frame| size + frame.bytes <= bytes) {
-                size += frame.bytes;
-                chunk.push(frame);
-            }
-            Some(stack(&chunk, &self.layout, pool))
-        })
-    }
-}
-
-/// Small frames are mostly overhead, so only some are read at a time.
-fn stack(pooled: &[PooledFrame], layout: &[(String, DataType)], pool: &SpillPool) -> Result<DataFrame> {
-    let stack_some = |some: &[PooledFrame]| {
-        frames::stack(&some.iter().map(|frame| frame.get(pool)).collect::<Result<Vec<_>>>()?, layout)
-    };
-    frames::stack(&pooled.chunks(64).map(stack_some).collect::<Result<Vec<_>>>()?, layout)
 }

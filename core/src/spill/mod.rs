@@ -2,6 +2,7 @@
 
 mod batch;
 mod frame;
+mod packing;
 
 use std::borrow::Cow;
 use std::fs::File;
@@ -10,8 +11,11 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use hashbrown::HashSet;
+
 pub(crate) use self::batch::PooledBatch;
 pub(crate) use self::frame::{Frames, PooledFrame, size_of};
+use self::packing::Packing;
 use crate::{Error, Result};
 
 #[derive(Debug)]
@@ -20,6 +24,7 @@ pub(crate) struct SpillPool {
     used: AtomicUsize,
     /// It has no name, so it goes when the process does.
     file: Mutex<Option<File>>,
+    packings: Mutex<HashSet<Arc<Packing>>>,
 }
 
 /// Memory that is counted as used until this is dropped.
@@ -38,7 +43,12 @@ pub(crate) fn damaged() -> Error {
 
 impl SpillPool {
     pub(crate) fn new(room: usize) -> Arc<Self> {
-        Arc::new(Self { room, used: AtomicUsize::new(0), file: Mutex::new(None) })
+        Arc::new(Self { room, used: AtomicUsize::new(0), file: Mutex::new(None), packings: Mutex::default() })
+    }
+
+    /// The one copy of a packing.
+    fn share(&self, packing: Packing) -> Arc<Packing> {
+        self.packings.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(Arc::new(packing)).clone()
     }
 
     pub(crate) fn reserve(self: &Arc<Self>, bytes: usize) -> Option<Reservation> {
@@ -64,8 +74,14 @@ impl SpillPool {
     }
 
     pub(crate) fn read(&self, span: Range<u64>) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; (span.end - span.start) as usize];
-        self.with_file(|file| file.seek(SeekFrom::Start(span.start)).and_then(|_| file.read_exact(&mut bytes)))?;
+        let mut bytes = Vec::with_capacity((span.end - span.start) as usize);
+        self.with_file(|file| {
+            file.seek(SeekFrom::Start(span.start))?;
+            file.take(span.end - span.start).read_to_end(&mut bytes)
+        })?;
+        if bytes.len() as u64 != span.end - span.start {
+            return Err(damaged());
+        }
         Ok(bytes)
     }
 }
@@ -78,7 +94,8 @@ pub(crate) enum PooledBytes {
 }
 
 impl PooledBytes {
-    pub(crate) fn new(bytes: Vec<u8>, pool: &Arc<SpillPool>) -> Result<Self> {
+    pub(crate) fn new(mut bytes: Vec<u8>, pool: &Arc<SpillPool>) -> Result<Self> {
+        bytes.shrink_to_fit();
         Ok(match pool.reserve(bytes.len()) {
             Some(reservation) => Self::InMemory(bytes, reservation),
             None => Self::OnDisk(pool.write(&bytes)?),

@@ -253,7 +253,7 @@ impl<'a> Findings<'a> {
             let run = |run: &[char]| if run == ['9'; 4] { "9999".into() } else { run[0].to_string() };
             runs.chunk_by(|a, b| a == b).map(run).collect()
         };
-        is_most(times.local.count, self.survey.filled).then(|| times.respelt.as_ref().map_or_else(String::new, shape))
+        is_most(times.local.count, self.survey.filled).then(|| times.respelt.as_deref().map_or_else(String::new, shape))
     }
 
     /// Why its cells could be other spellings of keys that the table has.

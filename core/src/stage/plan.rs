@@ -357,6 +357,7 @@ impl Planner<'_> {
             .extend(unselected.into_iter().map(|missing| format!("`select` names a missing column: {missing}")));
 
         let target = self.target;
+        self.plan.columns.shrink_to_fit();
         self.plan.marker = target.deleted_when.clone();
         let identifying = target.key.iter().chain(&target.latest_by).chain(&target.deleted_when);
         self.plan.identifying = identifying

@@ -7,7 +7,7 @@ use super::typing::is_listed;
 use crate::names::trim;
 use crate::value::number::{self, Exact};
 use crate::value::{Certainty, Inferred, is_placeholder, parse_boolean, temporal};
-use crate::{Batch, DAY, DateOrder, DecimalMark, Field, Pattern, Value};
+use crate::{Batch, DAY, DateOrder, DecimalMark, Field, Pattern, Type, Value, frames};
 
 /// What a [`Stager`](super::Stager) has learnt of one extract's columns.
 #[derive(Debug, Clone, Default)]
@@ -28,8 +28,9 @@ pub(super) struct Example {
 }
 
 impl Example {
-    fn of(line: u64, text: &str) -> Self {
-        Self { line, text: text.into() }
+    /// In a box, since most columns have none and a run can hold the surveys of many files.
+    fn of(line: u64, text: &str) -> Box<Self> {
+        Box::new(Self { line, text: text.into() })
     }
 }
 
@@ -37,12 +38,13 @@ impl Example {
 #[derive(Debug, Clone, Default)]
 pub(super) struct Evidence {
     /// For each convention, how many values fit only it, and the first.
-    pub only: [(u64, Option<Example>); 2],
+    pub only: [(u64, Option<Box<Example>>); 2],
     /// A value that fits both, with different meanings.
-    pub either: Option<Example>,
+    pub either: Option<Box<Example>>,
 }
 
 impl Evidence {
+    #[inline]
     fn add<T: PartialEq>(&mut self, readings: &[Option<T>; 2], line: u64, text: &str) {
         let slot = match readings {
             [Some(_), None] | [None, Some(_)] => {
@@ -65,9 +67,10 @@ pub(super) struct Tally {
 }
 
 impl Tally {
+    #[inline]
     pub(super) fn add(&mut self, count: u64, inferred: Inferred) {
         self.count += count;
-        if self.inferred != inferred {
+        if !self.inferred.holds(inferred) {
             self.inferred = self.inferred.join(inferred);
         }
     }
@@ -103,26 +106,36 @@ pub(super) struct Numbers {
 }
 
 impl Numbers {
+    #[inline]
     fn add_exact(&mut self, number: Exact, inferred: Inferred) {
         self.by_mark.iter_mut().for_each(|tally| tally.add(1, inferred));
         self.add_serial(number);
     }
 
+    #[inline]
     fn add_serial(&mut self, number: Exact) {
         if let Some(time) = (number.whole_digits() == 5).then(|| temporal::of_serial(number.approximate())).flatten() {
             self.serials.add(1, Inferred::of_cell(time));
         }
     }
 
-    fn add_cell(&mut self, value: Value<'_>) {
-        let inferred = Inferred::of_cell(value);
+    /// `given` is the type that the source gives the column.
+    #[inline]
+    fn add_cell(&mut self, value: Value<'_>, given: Option<Type>) {
+        // The digits of each float or decimal would say nothing that its column's type does not.
+        let (number, inferred) = match (given, value) {
+            (Some(ty @ Type::Float), Value::Float(_)) | (Some(ty @ Type::Decimal(..)), Value::Decimal(..)) => {
+                (None, Inferred::of_type(ty))
+            }
+            _ => Exact::of(value).map_or((None, Inferred::of_type(Type::Float)), |number| {
+                (Some(number), Inferred::of_number(number, !matches!(value, Value::Float(_)) && !number.fits_float()))
+            }),
+        };
         self.count += 1;
         self.formatted += u64::from(inferred.is_strict());
         self.digits_only += u64::from(!inferred.is_strict());
-        match Exact::of(value) {
-            Some(number) => self.add_exact(number, inferred),
-            None => self.by_mark.iter_mut().for_each(|tally| tally.add(1, inferred)),
-        }
+        self.by_mark.iter_mut().for_each(|tally| tally.add(1, inferred));
+        number.into_iter().for_each(|number| self.add_serial(number));
     }
 
     /// Returns whether the text is a number.
@@ -132,7 +145,7 @@ impl Numbers {
         let mut readings = [point, if written.is_plain { point } else { written.read(DecimalMark::Comma) }];
         let Some(any) = readings[0].or(readings[1]) else { return false };
         self.count += u64::from(!written.code_like);
-        self.above_one += u64::from(written.unit.is_none() && any.whole_digits() > 0 && any.approximate().abs() > 1.0);
+        self.above_one += u64::from(written.unit.is_none() && any.is_above_one());
         if written.is_plain {
             self.digits_only += 1;
             self.add_exact(any, Inferred::of_number(any, !any.fits_float()));
@@ -201,13 +214,13 @@ pub(super) struct Times {
     pub orders: Evidence,
     pub finer: bool,
     /// The latest year that was written with two digits.
-    pub latest_short_year: Option<(i64, Example)>,
+    pub latest_short_year: Option<(i64, Box<Example>)>,
     /// How many could also start with their year, as `25-03-04`, and the first.
-    pub year_first: (u64, Option<Example>),
+    pub year_first: (u64, Option<Box<Example>>),
     /// The days that those span, if they end with their year and if they start with it.
     pub spans: [Span; 2],
     /// The first that is text in another spelling than a date cell has, and whether any has that one.
-    pub respelt: Option<Example>,
+    pub respelt: Option<Box<Example>>,
     pub has_plain: bool,
 }
 
@@ -220,6 +233,7 @@ fn day_of(time: Value<'_>) -> Option<i64> {
 }
 
 impl Times {
+    #[inline]
     fn add_cell(&mut self, time: Value<'_>) {
         let tally = match time {
             Value::Date(_) | Value::Timestamp(_) => &mut self.local,
@@ -295,9 +309,10 @@ pub(super) struct ColumnProfile {
 }
 
 impl ColumnProfile {
-    fn add_cell(&mut self, value: Value<'_>) {
+    #[inline]
+    fn add_cell(&mut self, value: Value<'_>, given: Option<Type>) {
         match value {
-            Value::Integer(_) | Value::Float(_) | Value::Decimal(..) => self.numbers.add_cell(value),
+            Value::Integer(_) | Value::Float(_) | Value::Decimal(..) => self.numbers.add_cell(value, given),
             Value::Boolean(_) => {
                 self.booleans = Booleans { count: self.booleans.count + 1, truths: [true; 2], ..self.booleans }
             }
@@ -344,11 +359,12 @@ impl Survey {
             *self = Self { columns, state: self.state.take(), ..Self::of(batch) };
         }
         let headers = staging.headers(&batch.fields);
-        for ((survey, cells), header) in self.columns.iter_mut().zip(&batch.columns).zip(headers) {
+        let columns = self.columns.iter_mut().zip(headers).enumerate();
+        _ = frames::each(columns, batch.lines.len(), |(at, (survey, header))| {
             let rule = staging.rule_for(&header.name);
             let patterns = rule.input_patterns().unwrap_or_default();
             let years_from = staging.years_from_for(&rule).unwrap_or(temporal::YEARS_FROM);
-            for (value, &line) in cells.iter().zip(&batch.lines) {
+            for (value, &line) in batch.columns[at].iter().zip(&batch.lines) {
                 match value {
                     Value::Text(text) | Value::Error(text) if is_listed(text, &staging.null_values) => {}
                     Value::Null => {}
@@ -367,10 +383,11 @@ impl Survey {
                     },
                     value => {
                         survey.filled += 1;
-                        survey.add_cell(value);
+                        survey.add_cell(value, batch.fields[at].ty);
                     }
                 }
             }
-        }
+            Ok(())
+        });
     }
 }

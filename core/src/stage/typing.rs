@@ -10,6 +10,7 @@ use crate::value::{Misfit, is_placeholder, number};
 use crate::workers::unpanicked;
 use crate::{Batch, Code, ColumnBuilder, Error, Result, Type, Value, Values, frames};
 
+#[inline]
 pub(super) fn is_listed(text: &str, null_values: &[String]) -> bool {
     null_values.iter().any(|null| null == names::trim(text))
 }
@@ -124,6 +125,7 @@ fn labelled<'a>(value: Value<'a>, plan: &'a ColumnPlan) -> Value<'a> {
 }
 
 /// A workbook keeps a date as midnight of that day. As text it is the date alone.
+#[inline]
 fn shown<'a>(value: Value<'a>, plan: &ColumnPlan) -> Value<'a> {
     match value {
         Value::Timestamp(_) if plan.ty == Type::Text && plan.reading.number_cells => {
@@ -134,6 +136,7 @@ fn shown<'a>(value: Value<'a>, plan: &ColumnPlan) -> Value<'a> {
 }
 
 /// Whether a spreadsheet has cut a long number: to 15 digits in a cell, or to `7.70012E+11` in a text export.
+#[inline]
 fn has_lost_digits(value: Value<'_>, plan: &ColumnPlan) -> bool {
     let is_key = plan.is_key && plan.reading.number_cells;
     match value {

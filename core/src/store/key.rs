@@ -25,7 +25,13 @@ fn tidy(text: &str) -> Cow<'_, str> {
 /// A key column as it is stored: tidy, and null where it is blank.
 pub(crate) fn tidied(column: &Column) -> Result<Column> {
     let values = Values::new(column)?;
-    let is_tidy = |value| !matches!(value, Value::Text(text) if text.is_empty() || tidy(text) != text);
+    let is_tidy = |value| match value {
+        Value::Text(text) => match tidy(text) {
+            Cow::Borrowed(part) => !text.is_empty() && part.len() == text.len(),
+            Cow::Owned(tidy) => tidy == text,
+        },
+        _ => true,
+    };
     if values.ty() != Type::Text || values.iter().all(is_tidy) {
         return Ok(column.clone());
     }
@@ -64,22 +70,23 @@ pub(crate) fn encode(parts: &[Column], shape: &Shape) -> Result<Column> {
     let height = parts.first().map_or(0, Column::len);
     let parts = parts.iter().map(Values::new).collect::<Result<Vec<_>>>()?;
     let mut builder = ColumnBuilder::new(Type::Text, height);
-    let (mut key, mut spelling) = (String::new(), String::new());
+    let mut key = String::new();
     for row in 0..height {
         key.clear();
         let mut complete = true;
         for (index, part) in parts.iter().enumerate() {
-            spelling.clear();
-            part.get(row).spell(&mut spelling);
-            complete &= !spelling.is_empty() || optional[index];
-            if case == KeyCase::Ignore {
-                if spelling.is_ascii() { spelling.make_ascii_lowercase() } else { spelling = fold_case(&spelling) }
-            }
-            if parts.len() > 1 && spelling.contains(['|', '\\']) {
-                spelling = spelling.replace('\\', r"\\").replace('|', r"\|");
-            }
             key.extend((index > 0).then_some('|'));
-            key.push_str(&spelling);
+            let start = key.len();
+            part.get(row).spell(&mut key);
+            complete &= key.len() > start || optional[index];
+            if case == KeyCase::Ignore && key[start..].is_ascii() {
+                key[start..].make_ascii_lowercase();
+            } else if case == KeyCase::Ignore {
+                key.replace_range(start.., &fold_case(&key[start..]));
+            }
+            if parts.len() > 1 && key[start..].bytes().any(|byte| matches!(byte, b'|' | b'\\')) {
+                key.replace_range(start.., &key[start..].replace('\\', r"\\").replace('|', r"\|"));
+            }
         }
         builder.push_converted(if complete { Value::Text(&key) } else { Value::Null });
     }

@@ -34,13 +34,23 @@ pub(crate) struct Cells {
 }
 
 impl Cells {
-    #[inline]
-    fn tagged<const N: usize>(&mut self, tag: Tag, payload: [u8; N]) {
-        self.packed.push(tag as u8);
-        self.packed.extend_from_slice(&payload);
+    /// No values, and room for a few more than `other` has.
+    pub(crate) fn sized_like(other: &Self) -> Self {
+        let room = |length: usize| length + length / 32;
+        Self {
+            packed: Vec::with_capacity(room(other.packed.len())),
+            text: String::with_capacity(room(other.text.len())),
+        }
     }
 
-    #[inline]
+    #[inline(always)]
+    fn tagged<const N: usize>(&mut self, tag: Tag, payload: [u8; N]) {
+        let mut bytes = [tag as u8; 17];
+        bytes[1..=N].copy_from_slice(&payload);
+        self.packed.extend_from_slice(&bytes[..=N]);
+    }
+
+    #[inline(always)]
     pub(crate) fn push(&mut self, value: Value<'_>) {
         match value {
             Value::Null => self.tagged(Tag::Null, []),
@@ -152,7 +162,7 @@ impl<'a> Iter<'a> {
 impl<'a> Iterator for Iter<'a> {
     type Item = Value<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Value<'a>> {
         let [tag] = take(&mut self.packed)?;
         Some(match TAGS.get(usize::from(tag))? {

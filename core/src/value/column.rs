@@ -48,6 +48,39 @@ impl Data {
             _ => Data::Int(array(physical(DataType::Int64)?)?),
         })
     }
+
+    /// The column that has these values as its type lays them out.
+    pub(crate) fn into_column(self, name: &str, ty: Type, height: usize) -> Column {
+        let name = PlSmallStr::from_str(name);
+        let micros = TimeUnit::Microseconds;
+        let series = match self {
+            Data::Null => Series::new_null(name, height),
+            Data::Boolean(array) => BooleanChunked::with_chunk(name, array).into_series(),
+            Data::Float(array) => Float64Chunked::with_chunk(name, array).into_series(),
+            Data::Text(array) => StringChunked::with_chunk(name, array).into_series(),
+            Data::Binary(array) => BinaryChunked::with_chunk(name, array).into_series(),
+            Data::Wide(array) => {
+                let (precision, scale) = if let Type::Decimal(p, s) = ty { (p, s) } else { (38, 0) };
+                let digits = Int128Chunked::with_chunk(name, array);
+                digits.into_decimal_unchecked(precision.into(), scale.into()).into_series()
+            }
+            Data::Int(array) if ty == Type::Date => {
+                let days = PrimitiveArray::from_vec(array.values().iter().map(|days| *days as i32).collect());
+                Int32Chunked::with_chunk(name, days.with_validity(array.validity().cloned())).into_date().into_series()
+            }
+            Data::Int(array) => {
+                let numbers = Int64Chunked::with_chunk(name, array);
+                match ty {
+                    Type::Time => numbers.into_time().into_series(),
+                    Type::Timestamp => numbers.into_datetime(micros, None).into_series(),
+                    Type::TimestampUtc => numbers.into_datetime(micros, Some(TimeZone::UTC)).into_series(),
+                    Type::Duration => numbers.into_duration(micros).into_series(),
+                    _ => numbers.into_series(),
+                }
+            }
+        };
+        series.into_column()
+    }
 }
 
 #[inline]
@@ -90,7 +123,7 @@ impl Values {
     ///
     /// # Panics
     /// If the row is past the end.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, row: usize) -> Value<'_> {
         let value = match &self.data {
             Data::Null => None,
@@ -168,7 +201,7 @@ impl ColumnBuilder {
     }
 
     /// Adds a value, converted exactly. If it does not fit, adds a null and returns false.
-    #[inline]
+    #[inline(always)]
     #[must_use]
     pub fn push(&mut self, value: Value<'_>) -> bool {
         let converted = value.convert(self.ty);
@@ -177,7 +210,7 @@ impl ColumnBuilder {
     }
 
     /// Adds a value that was converted to the column's type.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push_converted(&mut self, value: Value<'_>) {
         match (&mut self.growing, value) {
             (Growing::Null(len), _) => *len += 1,
@@ -211,35 +244,17 @@ impl ColumnBuilder {
 
     /// The finished column.
     pub fn finish(self, name: &str) -> Column {
-        let name = PlSmallStr::from_str(name);
-        let micros = TimeUnit::Microseconds;
-        let series = match self.growing {
-            Growing::Null(len) => Series::new_null(name, len),
-            Growing::Boolean(array) => BooleanChunked::with_chunk(name, BooleanArray::from(array)).into_series(),
-            Growing::Float(array) => Float64Chunked::with_chunk(name, array.freeze()).into_series(),
-            Growing::Text(array) => StringChunked::with_chunk(name, array.freeze()).into_series(),
-            Growing::Binary(array) => BinaryChunked::with_chunk(name, array.freeze()).into_series(),
-            Growing::Wide(array) => {
-                let (precision, scale) = if let Type::Decimal(p, s) = self.ty { (p, s) } else { (38, 0) };
-                let digits = Int128Chunked::with_chunk(name, array.freeze());
-                digits.into_decimal_unchecked(precision.into(), scale.into()).into_series()
-            }
-            Growing::Int(array) => {
-                let numbers = Int64Chunked::with_chunk(name.clone(), array.freeze());
-                match self.ty {
-                    Type::Date => {
-                        let days = numbers.iter().map(|days| days.map(|days| days as i32));
-                        Int32Chunked::from_iter_options(name, days).into_date().into_series()
-                    }
-                    Type::Time => numbers.into_time().into_series(),
-                    Type::Timestamp => numbers.into_datetime(micros, None).into_series(),
-                    Type::TimestampUtc => numbers.into_datetime(micros, Some(TimeZone::UTC)).into_series(),
-                    Type::Duration => numbers.into_duration(micros).into_series(),
-                    _ => numbers.into_series(),
-                }
-            }
+        let height = if let Growing::Null(height) = self.growing { height } else { 0 };
+        let data = match self.growing {
+            Growing::Null(_) => Data::Null,
+            Growing::Boolean(array) => Data::Boolean(array.into()),
+            Growing::Int(array) => Data::Int(array.freeze()),
+            Growing::Wide(array) => Data::Wide(array.freeze()),
+            Growing::Float(array) => Data::Float(array.freeze()),
+            Growing::Text(array) => Data::Text(array.freeze()),
+            Growing::Binary(array) => Data::Binary(array.freeze()),
         };
-        series.into_column()
+        data.into_column(name, self.ty, height)
     }
 
     /// A column of values. One that does not fit becomes null.

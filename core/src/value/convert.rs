@@ -57,27 +57,31 @@ pub(crate) struct Reading {
     pub number_cells: bool,
 }
 
+#[inline]
 pub(crate) fn is_guid(text: &str) -> bool {
-    text.len() == 36
-        && text.bytes().enumerate().fold(true, |fits, (at, byte)| {
-            fits & if matches!(at, 8 | 13 | 18 | 23) { byte == b'-' } else { byte.is_ascii_hexdigit() }
-        })
+    let Ok(bytes) = <&[u8; 36]>::try_from(text.as_bytes()) else { return false };
+    // Counting has no branch for each byte.
+    let is_hex = |byte: &u8| (byte.wrapping_sub(b'0') < 10) | ((byte | 0x20).wrapping_sub(b'a') < 6);
+    [8, 13, 18, 23].iter().all(|at| bytes[*at] == b'-')
+        && bytes.iter().map(|byte| u8::from(is_hex(byte))).sum::<u8>() == 32
 }
 
 /// Whether people write this for "no value" in a column of numbers or dates.
+#[inline]
 pub(crate) fn is_placeholder(text: &str) -> bool {
     text.len() <= 4
         && (matches!(text, "-" | "–" | "—") || ["n/a", "null"].iter().any(|word| text.eq_ignore_ascii_case(word)))
 }
 
 impl Reading {
+    #[inline]
     pub(crate) fn number(&self, text: &str) -> Option<Exact> {
         let written = number::Written::parse(text)?;
         let number = written.read(self.mark.unwrap_or(DecimalMark::Point))?;
         let fits = match (self.unit.as_deref(), written.unit) {
             (Some(wanted), Some(unit)) => wanted == unit,
             // Among percentages, a bare 15 could be 15% or 1,500%.
-            (Some("%"), None) => number.approximate().abs() <= 1.0,
+            (Some("%"), None) => !number.is_above_one(),
             _ => true,
         };
         fits.then_some(number)
@@ -93,12 +97,15 @@ impl Reading {
     }
 
     /// `value` as `ty`. For text the value comes back as it is, to be spelt by the column that takes it.
+    #[inline]
     pub(crate) fn convert<'a>(&self, value: Value<'a>, ty: Type) -> Result<Value<'a>, Misfit> {
-        let converted = match (value, ty) {
+        if value.is_of(ty) { Ok(value) } else { self.change(value, ty).ok_or(Misfit) }
+    }
+
+    fn change<'a>(&self, value: Value<'a>, ty: Type) -> Option<Value<'a>> {
+        match (value, ty) {
             (Value::Error(_), _) => None,
-            (Value::Null, _) | (_, Type::Text) => Some(value),
             (Value::Text(text), _) => self.parse(trim(text), ty),
-            (Value::Integer(_), Type::Integer) | (Value::Float(_), Type::Float) => Some(value),
             (Value::Float(number), Type::Integer | Type::Decimal(..)) => {
                 let exact = Exact::of(value).and_then(|exact| fit_number(exact, ty));
                 // Excel shows 15 digits; those beyond are the noise of its arithmetic, as in 0.1 + 0.2.
@@ -112,10 +119,8 @@ impl Reading {
                 _ => Exact::of(value).and_then(|exact| fit_number(exact, ty)),
             },
             (Value::Boolean(truth), Type::Integer) => Some(Value::Integer(truth.into())),
-            (Value::Boolean(_), Type::Boolean) | (Value::Binary(_), Type::Binary) => Some(value),
             _ => fit_time(value, ty),
-        };
-        converted.ok_or(Misfit)
+        }
     }
 
     fn parse<'a>(&self, text: &'a str, ty: Type) -> Option<Value<'a>> {
@@ -144,13 +149,15 @@ impl Reading {
         };
         let infinite =
             || INFINITIES.iter().find(|(word, _)| *word == text).map(|(_, sign)| Value::Date(sign * i32::MAX));
-        fit_time(self.time(text).or_else(compact).or_else(serial).or_else(infinite)?, ty)
+        let time = self.time(text).or_else(compact).or_else(serial).or_else(infinite)?;
+        if time.is_of(ty) { Some(time) } else { fit_time(time, ty) }
     }
 }
 
 /// How PostgreSQL spells the times after and before all others, and their signs.
 pub(super) const INFINITIES: [(&str, i32); 2] = [("infinity", 1), ("-infinity", -1)];
 
+#[inline]
 fn fit_number(number: Exact, ty: Type) -> Option<Value<'static>> {
     match ty {
         Type::Integer => number.scaled(0)?.try_into().ok().map(Value::Integer),
@@ -193,8 +200,37 @@ impl<'a> Value<'a> {
     /// The same value as `ty`, or `None` if anything would be lost. Text is read with a decimal point.
     ///
     /// Any value fits [`Type::Text`] and comes back as it is; [`Value::spell`] gives its text.
+    #[inline]
     pub fn convert(self, ty: Type) -> Option<Value<'a>> {
-        Reading::default().convert(self, ty).ok()
+        static PLAIN: Reading = Reading {
+            mark: None,
+            order: None,
+            patterns: Vec::new(),
+            years_from: None,
+            unit: None,
+            number_cells: false,
+        };
+        PLAIN.convert(self, ty).ok()
+    }
+
+    /// Whether a column of this type takes it as it is.
+    #[inline]
+    pub(crate) fn is_of(&self, ty: Type) -> bool {
+        const MICROS: std::ops::Range<i64> = *DAYS.start() * DAY..(*DAYS.end() + 1) * DAY;
+        match (*self, ty) {
+            (Value::Error(_), _) => false,
+            (Value::Null, _) | (_, Type::Text) => true,
+            (Value::Integer(_), Type::Integer) | (Value::Float(_), Type::Float) => true,
+            (Value::Boolean(_), Type::Boolean) | (Value::Binary(_), Type::Binary) => true,
+            (Value::Decimal(digits, places), Type::Decimal(precision, scale)) => {
+                places == scale && digits.unsigned_abs() < number::POWERS_OF_TEN[usize::from(precision.min(38))] as u128
+            }
+            (Value::Date(days), Type::Date) => DAYS.contains(&days.into()),
+            (Value::Timestamp(micros), Type::Timestamp) | (Value::TimestampUtc(micros), Type::TimestampUtc) => {
+                MICROS.contains(&micros)
+            }
+            _ => false,
+        }
     }
 }
 

@@ -60,6 +60,7 @@ pub enum Value<'a> {
 
 impl Value<'_> {
     /// Whether the cell is empty, or holds only spaces.
+    #[inline]
     pub fn is_blank(&self) -> bool {
         match self {
             Value::Null => true,
@@ -69,11 +70,14 @@ impl Value<'_> {
     }
 
     /// About the number that a cell shows, with a decimal point and with a decimal comma.
+    #[inline]
     pub fn as_figure(&self) -> [Option<f64>; 2] {
         let exact = match self {
             Value::Float(number) => return [Some(*number); 2],
             Value::Text(text) => match number::Written::parse(crate::names::trim(text)) {
-                Some(written) if written.is_plain => [written.read(DecimalMark::Point); 2],
+                Some(written) if written.is_plain => {
+                    return [written.read(DecimalMark::Point).map(number::Exact::approximate); 2];
+                }
                 Some(written) => [DecimalMark::Point, DecimalMark::Comma].map(|mark| written.read(mark)),
                 None => [None; 2],
             },

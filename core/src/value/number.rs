@@ -1,11 +1,33 @@
 //! Exact numbers, and the ways people write them.
 
 use super::currency::currency;
-use super::{DecimalMark, Value};
+use super::{DecimalMark, Value, is_guid};
 use crate::names::trim;
 
 /// The most digits that a decimal holds.
 pub(crate) const MAX_DIGITS: u8 = 38;
+
+/// The most digits that a float is sure to give back.
+const FLOAT_DIGITS: i32 = 15;
+
+pub(super) const POWERS_OF_TEN: [i128; MAX_DIGITS as usize + 1] = {
+    let (mut powers, mut at) = ([1; MAX_DIGITS as usize + 1], 1);
+    while at < powers.len() {
+        powers[at] = powers[at - 1] * 10;
+        at += 1;
+    }
+    powers
+};
+
+/// Those that a float holds exactly.
+const FLOAT_POWERS: [f64; 23] = {
+    let (mut powers, mut at) = ([1.0; 23], 1);
+    while at < powers.len() {
+        powers[at] = POWERS_OF_TEN[at] as f64;
+        at += 1;
+    }
+    powers
+};
 
 /// `digits × 10^exponent`, with no trailing zero in `digits`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -15,6 +37,7 @@ pub(crate) struct Exact {
 }
 
 impl Exact {
+    #[inline]
     fn new(mut digits: i128, mut exponent: i32) -> Self {
         if digits == 0 {
             return Self { digits, exponent: 0 };
@@ -33,21 +56,24 @@ impl Exact {
     }
 
     /// A number's exact value. A float stands for the shortest decimal that gives it back.
+    #[inline]
     pub(crate) fn of(value: Value<'_>) -> Option<Self> {
         match value {
             Value::Integer(number) => Some(Self::new(number.into(), 0)),
             Value::Decimal(digits, scale) => Some(Self::new(digits, -i32::from(scale))),
-            Value::Float(number) => {
-                for (scale, power) in (0..).zip([1.0, 1e1, 1e2, 1e3, 1e4]) {
-                    let digits = (number * power + 0.5_f64.copysign(number)) as i64;
-                    if digits.unsigned_abs() < 10_u64.pow(15) && digits as f64 / power == number {
-                        return Some(Self::new(digits.into(), -scale));
-                    }
-                }
-                Self::of_scientific(&format!("{number:e}"))
-            }
+            Value::Float(number) => Self::of_float(number),
             _ => None,
         }
+    }
+
+    fn of_float(number: f64) -> Option<Self> {
+        for (scale, power) in (0..).zip(&FLOAT_POWERS[..7]) {
+            let digits = (number * power + 0.5_f64.copysign(number)) as i64;
+            if digits.unsigned_abs() < 10_u64.pow(FLOAT_DIGITS as u32) && digits as f64 / power == number {
+                return Some(Self::new(digits.into(), -scale));
+            }
+        }
+        Self::of_scientific(&format!("{number:e}"))
     }
 
     /// A float to so many significant digits.
@@ -59,41 +85,70 @@ impl Exact {
         Written::parse(text)?.read(DecimalMark::Point)
     }
 
+    #[inline]
     fn significant_digits(self) -> i32 {
         let magnitude = self.digits.unsigned_abs();
         let log = u64::try_from(magnitude).map_or_else(|_| magnitude.checked_ilog10(), u64::checked_ilog10);
         log.map_or(0, |log| log as i32 + 1)
     }
 
-    /// The nearest float.
-    pub(crate) fn approximate(self) -> f64 {
-        self.digits as f64 * 10_f64.powi(self.exponent)
+    /// The nearest float, if one operation on two exact floats gives it.
+    #[inline]
+    fn short_float(self) -> Option<f64> {
+        let digits = i64::try_from(self.digits).ok().filter(|digits| digits.unsigned_abs() < 10_u64.pow(15))? as f64;
+        let power = FLOAT_POWERS.get(self.exponent.unsigned_abs() as usize)?;
+        Some(if self.exponent < 0 { digits / power } else { digits * power })
     }
 
+    /// A float that is near it.
+    #[inline]
+    pub(crate) fn approximate(self) -> f64 {
+        self.short_float().unwrap_or_else(|| self.digits as f64 * 10_f64.powi(self.exponent))
+    }
+
+    #[inline]
     pub(crate) fn whole_digits(self) -> i32 {
         (self.significant_digits() + self.exponent).max(0)
     }
 
+    /// Whether it is more than 1, or less than -1.
+    #[inline]
+    pub(crate) fn is_above_one(self) -> bool {
+        self.whole_digits() > 0 && (self.digits.abs(), self.exponent) != (1, 0)
+    }
+
     /// The digits when `scale` of them follow the point, if none is lost.
+    #[inline]
     pub(crate) fn scaled(self, scale: u8) -> Option<i128> {
-        let shift = u32::try_from(self.exponent + i32::from(scale)).ok()?;
-        self.digits.checked_mul(10_i128.checked_pow(shift)?)
+        match usize::try_from(self.exponent + i32::from(scale)).ok()? {
+            0 => Some(self.digits),
+            shift => self.digits.checked_mul(*POWERS_OF_TEN.get(shift)?),
+        }
     }
 
     /// The float that gives these digits back, if there is one.
+    #[inline]
     pub(crate) fn float(self) -> Option<f64> {
-        let float: f64 = format!("{}e{}", self.digits, self.exponent).parse().ok()?;
-        let digits = self.significant_digits();
-        let exact = (digits <= 15 && float.is_normal()) || Self::rounded(float, digits as usize) == Some(self);
-        exact.then_some(float)
+        self.short_float().or_else(|| {
+            let float: f64 = format!("{}e{}", self.digits, self.exponent).parse().ok()?;
+            let digits = self.significant_digits();
+            let is_short = digits <= FLOAT_DIGITS && float.is_normal();
+            (is_short || Self::rounded(float, digits as usize) == Some(self)).then_some(float)
+        })
     }
 
     /// Whether a float would be spelt with the same digits.
+    #[inline]
     pub(crate) fn fits_float(self) -> bool {
-        self.significant_digits() <= 15 || self.float().is_some_and(|float| Self::of(Value::Float(float)) == Some(self))
+        match self.significant_digits() {
+            ..=FLOAT_DIGITS => true,
+            18.. => false,
+            _ => self.float().is_some_and(|float| Self::of_float(float) == Some(self)),
+        }
     }
 
     /// The narrowest value that holds it.
+    #[inline]
     pub(crate) fn value(self) -> Option<Value<'static>> {
         let scale = (-self.exponent).max(0);
         if self.whole_digits() + scale > MAX_DIGITS.into() {
@@ -113,6 +168,8 @@ pub(crate) struct Written<'a> {
     figures: &'a str,
     negative: bool,
     exponent: i32,
+    /// If it is only digits with perhaps a point: those digits, and how many follow the point.
+    bare: Option<(i64, u8)>,
     /// A currency or percent sign.
     pub unit: Option<&'a str>,
     /// Whether it is more likely a code, such as `007`, `2E10` or `+4420794600`, whose spelling matters.
@@ -158,6 +215,7 @@ impl<'a> Written<'a> {
             figures,
             negative: false,
             exponent: 0,
+            bare: None,
             unit: None,
             code_like: figures.len() > 1 && figures.starts_with('0'),
             is_plain: true,
@@ -172,9 +230,43 @@ impl<'a> Written<'a> {
         Some(Self { unit: Some(unit), is_plain: false, is_worded: true, ..Self::plain("0") })
     }
 
+    #[inline]
     pub(crate) fn parse(text: &'a str) -> Option<Self> {
         let bytes = text.as_bytes();
         if bytes.first()?.is_ascii_alphabetic() && !matches!(bytes.last()?, b'0'..=b'9' | b')' | b'-') {
+            return None;
+        }
+        Self::parse_bare(text).or_else(|| Self::parse_any(text))
+    }
+
+    /// Numbers as programs write them, such as `-12.50`, in one pass.
+    #[inline]
+    fn parse_bare(text: &'a str) -> Option<Self> {
+        let figures = text.strip_prefix('-').unwrap_or(text);
+        if !(1..=18).contains(&figures.len()) {
+            return None;
+        }
+        let (mut digits, mut places) = (0, 0);
+        for (at, byte) in figures.bytes().enumerate() {
+            match byte {
+                b'0'..=b'9' => digits = digits * 10 + i64::from(byte - b'0'),
+                b'.' if places == 0 && at > 0 && at + 1 < figures.len() => places = (figures.len() - at - 1) as u8,
+                _ => return None,
+            }
+        }
+        let negative = figures.len() < text.len();
+        Some(Self {
+            negative,
+            bare: Some((if negative { -digits } else { digits }, places)),
+            code_like: matches!(figures.as_bytes(), [b'0', b'0'..=b'9', ..]),
+            is_plain: places == 0,
+            ..Self::plain(figures)
+        })
+    }
+
+    fn parse_any(text: &'a str) -> Option<Self> {
+        let bytes = text.as_bytes();
+        if is_guid(text) {
             return None;
         }
         if bytes.iter().all(u8::is_ascii_digit) {
@@ -189,6 +281,14 @@ impl<'a> Written<'a> {
         };
         let end = bytes.iter().rposition(u8::is_ascii_digit)? + 1;
         let (before, body, after) = (&text[..start], &text[start..end], &text[end..]);
+        // A letter or a dash among the digits is the mark of a code or a date, unless it belongs to an exponent.
+        let is_foreign = |pair: &[u8; 2]| match pair[1] {
+            b'-' => pair[0] | 0x20 != b'e',
+            byte => byte.is_ascii_alphabetic() && byte | 0x20 != b'e',
+        };
+        if body.as_bytes().array_windows().any(is_foreign) {
+            return None;
+        }
         let unit = match (unit_in(before)?, unit_in(after)?) {
             (Some("%"), _) | (Some(_), Some(_)) => return None,
             (leading, trailing) => leading.or(trailing),
@@ -217,6 +317,7 @@ impl<'a> Written<'a> {
             figures: trim(figures),
             negative: sign.is_some_and(|sign| sign != '+'),
             exponent: i32::from(exponent) - if unit == Some("%") { 2 } else { 0 },
+            bare: None,
             unit,
             code_like,
             is_plain: matches!(before, "-" | "+") && after.is_empty() && body.bytes().all(|byte| byte.is_ascii_digit()),
@@ -241,13 +342,28 @@ impl<'a> Written<'a> {
     }
 
     /// How many digits follow the decimal mark, zeros included.
+    #[inline]
     pub(crate) fn places(&self, mark: DecimalMark) -> usize {
+        if let Some((_, places)) = self.bare {
+            return if mark == DecimalMark::Point { places.into() } else { 0 };
+        }
         let fraction = self.figures.rsplit_once(mark.as_char()).filter(|_| !self.is_scientific);
         fraction.map_or(0, |(_, places)| places.len())
     }
 
     /// Its value where `mark` is the decimal mark. Any other separator must group the digits properly.
+    #[inline]
     pub(crate) fn read(&self, mark: DecimalMark) -> Option<Exact> {
+        match (self.bare, mark) {
+            (Some((digits, places @ 0)), _) | (Some((digits, places)), DecimalMark::Point) => {
+                Some(Exact::new(digits.into(), -i32::from(places)))
+            }
+            (Some((_, ..=2 | 4..)), DecimalMark::Comma) => None,
+            _ => self.read_grouped(mark),
+        }
+    }
+
+    fn read_grouped(&self, mark: DecimalMark) -> Option<Exact> {
         let (mut digits, mut zeros) = (0_i128, 0_u32);
         let (mut separator, mut group, mut fraction) = (None, 0_u32, None::<i32>);
         let whole_part_ends = |separator: Option<char>, group| separator.is_none() || group == 3;
@@ -258,7 +374,8 @@ impl<'a> Written<'a> {
                     if digit == 0 {
                         zeros += u32::from(digits != 0);
                     } else {
-                        digits = digits.checked_mul(10_i128.checked_pow(zeros + 1)?)?.checked_add(digit.into())?;
+                        digits =
+                            digits.checked_mul(*POWERS_OF_TEN.get(zeros as usize + 1)?)?.checked_add(digit.into())?;
                         zeros = 0;
                     }
                     match &mut fraction {
@@ -329,6 +446,22 @@ mod tests {
         ];
         for (text, point, comma) in cases {
             assert_eq!(read(text), [point, comma].map(|expected| expected.map(String::from)), "{text}");
+        }
+    }
+
+    #[test]
+    fn the_short_way_reads_as_the_long_way_does() {
+        let facts = |written: Written<'_>| {
+            let by_mark =
+                [DecimalMark::Point, DecimalMark::Comma].map(|mark| (written.read(mark), written.places(mark)));
+            (by_mark, written.code_like, written.is_plain)
+        };
+        let mut texts = vec![String::new()];
+        for _ in 0..7 {
+            texts = texts.iter().flat_map(|text| "-.017".chars().map(move |next| format!("{text}{next}"))).collect();
+            for (text, bare) in texts.iter().filter_map(|text| Some((text, Written::parse_bare(text)?))) {
+                assert_eq!(Some(facts(bare)), Written::parse_any(text).map(facts), "{text}");
+            }
         }
     }
 

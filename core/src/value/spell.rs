@@ -86,14 +86,21 @@ fn padded(number: u64, width: usize, out: &mut String) {
     out.push_str(figures);
 }
 
+/// Appends a number under 100 with two digits.
+#[inline]
+fn pair(number: u64, out: &mut String) {
+    out.push(char::from(b'0' + (number / 10 % 10) as u8));
+    out.push(char::from(b'0' + (number % 10) as u8));
+}
+
 fn date(days: i64, out: &mut String) {
     match i32::try_from(days).ok().and_then(NaiveDate::from_epoch_days) {
         Some(date) if date.year() >= 0 => {
             padded(date.year() as u64, 4, out);
             out.push('-');
-            padded(date.month().into(), 2, out);
+            pair(date.month().into(), out);
             out.push('-');
-            padded(date.day().into(), 2, out);
+            pair(date.day().into(), out);
         }
         _ => _ = write!(out, "day {days} from 1970"),
     }
@@ -104,10 +111,13 @@ fn clock(micros: i64, out: &mut String) {
         out.push('-');
     }
     let (seconds, fraction) = (micros.unsigned_abs() / SECOND as u64, micros.unsigned_abs() % SECOND as u64);
-    padded(seconds / 3600, 2, out);
+    match seconds / 3600 {
+        hours @ ..100 => pair(hours, out),
+        hours => padded(hours, 2, out),
+    }
     for part in [seconds / 60 % 60, seconds % 60] {
         out.push(':');
-        padded(part, 2, out);
+        pair(part, out);
     }
     if fraction > 0 {
         out.push('.');

@@ -3,7 +3,7 @@
 use chrono::NaiveDate;
 
 use super::months::{self, MONTHS};
-use super::{DAY, DateOrder, SECOND, Value};
+use super::{DAY, DateOrder, SECOND, Value, is_guid};
 
 /// The days from year 1 to year 9999, counted from 1970.
 pub(crate) const DAYS: std::ops::RangeInclusive<i64> = -719_162..=2_932_896;
@@ -43,8 +43,16 @@ pub(crate) struct Written {
 }
 
 impl Written {
+    #[inline]
     pub(crate) fn parse(text: &str, years_from: i32) -> Option<Self> {
-        if !(4..=60).contains(&text.len()) {
+        match parse_iso(text.as_bytes()) {
+            Some(time) => Some(Self { day_first: Some(time), month_first: Some(time), ..Self::default() }),
+            None => Self::parse_any(text, years_from),
+        }
+    }
+
+    fn parse_any(text: &str, years_from: i32) -> Option<Self> {
+        if !(4..=60).contains(&text.len()) || is_guid(text) {
             return None;
         }
         // Most text is told from a date by its first three letters.
@@ -56,6 +64,7 @@ impl Written {
     }
 
     /// Its value under an order of day and month. With no order, both must agree, or only one be possible.
+    #[inline]
     pub(crate) fn read(&self, order: Option<DateOrder>) -> Option<Value<'static>> {
         match (order, self.day_first, self.month_first) {
             (Some(DateOrder::DayFirst), value, _) | (Some(DateOrder::MonthFirst), _, value) => value,
@@ -63,6 +72,38 @@ impl Written {
             (None, a, b) => a.or(b),
         }
     }
+}
+
+#[inline]
+fn digits(bytes: &[u8]) -> Option<u32> {
+    bytes.iter().try_fold(0, |number, byte| byte.is_ascii_digit().then(|| number * 10 + u32::from(byte - b'0')))
+}
+
+/// Dates and times as programs write them, such as `2025-03-04T05:06:07.250Z`, whose parts have fixed places.
+fn parse_iso(text: &[u8]) -> Option<Value<'static>> {
+    let (date @ [_, _, _, _, b'-', _, _, b'-', _, _], rest) = text.split_first_chunk()? else { return None };
+    let year = digits(&date[..4]).filter(|year| *year > 0)?;
+    let days = NaiveDate::from_ymd_opt(year as i32, digits(&date[5..7])?, digits(&date[8..])?)?.to_epoch_days();
+    if rest.is_empty() {
+        return Some(Value::Date(days));
+    }
+    let (clock @ [b'T' | b' ', _, _, b':', _, _, b':', _, _], rest) = rest.split_first_chunk()? else { return None };
+    let (hours @ ..24, minutes @ ..60, seconds @ ..60) =
+        (digits(&clock[1..3])?, digits(&clock[4..6])?, digits(&clock[7..])?)
+    else {
+        return None;
+    };
+    let local = rest.strip_suffix(b"Z").or_else(|| rest.strip_suffix(b"+00:00"));
+    let fraction = match local.unwrap_or(rest) {
+        [] => 0,
+        [b'.', places @ ..] if (1..=6).contains(&places.len()) => {
+            digits(places)? * [100_000, 10_000, 1000, 100, 10, 1][places.len() - 1]
+        }
+        _ => return None,
+    };
+    let seconds = i64::from((hours * 60 + minutes) * 60 + seconds);
+    let micros = i64::from(days) * DAY + seconds * SECOND + i64::from(fraction);
+    Some(if local.is_some() { Value::TimestampUtc(micros) } else { Value::Timestamp(micros) })
 }
 
 struct Scanner<'a> {
@@ -312,6 +353,21 @@ mod tests {
         ];
         for (text, expected) in cases {
             assert_eq!(read(text, None).as_deref(), Some(expected), "{text}");
+        }
+    }
+
+    #[test]
+    fn the_short_way_reads_as_the_long_way_does() {
+        let dates = ["0000-01-01", "0001-01-01", "1969-12-31", "2024-02-29", "2025-02-29", "2025-13-01", "9999-12-31"];
+        let clocks =
+            ["", "T00:00:00", " 23:59:59", "T24:00:00", "T05:60:00", "T05:06:60", "T05:06:07.5", "T05:06:07.000250"];
+        for text in dates
+            .iter()
+            .flat_map(|date| clocks.map(|clock| ["", "Z", "+00:00"].map(|zone| [*date, clock, zone].concat())))
+            .flatten()
+        {
+            let long = Written::parse_any(&text, YEARS_FROM).and_then(|written| written.read(None));
+            assert_eq!(parse_iso(text.as_bytes()), long, "{text}");
         }
     }
 

@@ -11,7 +11,7 @@ use super::{DAY, Value};
 use crate::{Error, names};
 
 /// The type of a column.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum Type {
     /// No type yet, because the column has held no value.
@@ -197,6 +197,7 @@ pub(crate) struct Inferred {
 
 impl Inferred {
     /// For any value that `ty` can hold.
+    #[inline]
     pub(crate) fn of_type(ty: Type) -> Self {
         let (whole_digits, beyond_float) = match ty {
             Type::Integer => (19, true),
@@ -207,17 +208,20 @@ impl Inferred {
     }
 
     /// Whether a value that does not fit is rejected. Other columns may hold codes, and widen to text.
+    #[inline]
     pub(crate) fn is_strict(self) -> bool {
         self.formatted || self.ty.is_temporal() || matches!(self.ty, Type::Float | Type::Decimal(_, 1..))
     }
 
     /// The same with room for as many places as were written, so that `10.00` is a decimal.
+    #[inline]
     pub(crate) fn with_places(self, places: usize) -> Self {
         // Some exports pad to 18 places, which would leave less room for the digits that matter.
         let padded = Self { ty: Type::Decimal(MAX_DIGITS, places.min(6) as u8), ..self };
         if places > 0 && self.whole_digits <= MAX_DIGITS - 6 && self.ty.is_number() { self.join(padded) } else { self }
     }
 
+    #[inline]
     pub(crate) fn of_number(number: Exact, beyond_float: bool) -> Self {
         let ty = match number.value() {
             Some(Value::Integer(_)) => Type::Integer,
@@ -229,6 +233,7 @@ impl Inferred {
     }
 
     /// For a cell of a file, whose type is only what its value shows.
+    #[inline]
     pub(crate) fn of_cell(value: Value<'_>) -> Self {
         Self::of_type(match value {
             Value::Null | Value::Error(_) => Type::Empty,
@@ -248,6 +253,24 @@ impl Inferred {
             Value::Time(_) => Type::Time,
             Value::Duration(_) => Type::Duration,
         })
+    }
+
+    /// Whether it is plain that a [`join`](Self::join) would change nothing.
+    #[inline]
+    pub(crate) fn holds(self, other: Self) -> bool {
+        let has_room = match (self.ty, other.ty) {
+            (Type::Decimal(MAX_DIGITS, scale), Type::Decimal(_, places)) => {
+                places <= scale && self.whole_digits + scale < MAX_DIGITS
+            }
+            (Type::Decimal(MAX_DIGITS, scale), Type::Integer) => self.whole_digits + scale < MAX_DIGITS,
+            (Type::Decimal(..), _) => self == other,
+            (Type::Float, Type::Float) => !self.beyond_float,
+            (ty, other) => ty == other,
+        };
+        has_room
+            && self.whole_digits >= other.whole_digits
+            && self.beyond_float >= other.beyond_float
+            && self.formatted >= other.formatted
     }
 
     pub(crate) fn join(self, other: Self) -> Self {
@@ -306,6 +329,7 @@ mod tests {
         for a in cells {
             for b in cells {
                 assert_eq!(a.join(b), b.join(a));
+                assert!(!a.holds(b) || a.join(b) == a, "{a:?} {b:?}");
                 for c in cells {
                     assert_eq!(a.join(b).join(c), a.join(b.join(c)), "{a:?} {b:?} {c:?}");
                 }

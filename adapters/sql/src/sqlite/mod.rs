@@ -1,6 +1,7 @@
 //! SQLite.
 
 mod define;
+mod feed;
 mod patience;
 mod rows;
 mod source;
@@ -101,7 +102,7 @@ fn begin(path: &Path, table: &str, access: Access) -> Result<Connection> {
         let enforces = "SELECT NOT EXISTS (SELECT 1 FROM pragma_table_info(?1) WHERE name = ?2) OR EXISTS (SELECT 1 FROM pragma_foreign_key_list(?1))";
         let enforces: bool = db.query_row(enforces, [table, LOAD_ID], |row| row.get(0))?;
         db.pragma_update(None, "foreign_keys", enforces)?;
-        db.pragma_update(None, "cache_size", -64 * 1024)?;
+        db.pragma_update(None, "cache_size", -16 * 1024)?;
         db.execute_batch(if access == Access::Read {
             "BEGIN; SELECT 1 FROM sqlite_schema WHERE 0 = random()"
         } else {
@@ -188,6 +189,11 @@ impl Session {
     fn target<'a>(&'a self, name: &'a str, table: &'a Table) -> Target<'a> {
         static NONE: std::sync::LazyLock<HashMap<String, Quirks>> = std::sync::LazyLock::new(HashMap::new);
         Target { session: self, db: &self.db, name, table, quirks: self.quirks.get(&table.part).unwrap_or(&NONE) }
+    }
+
+    fn has_triggers(&self, name: &str) -> Result<bool> {
+        let sql = "SELECT EXISTS (SELECT 1 FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = ? COLLATE NOCASE)";
+        self.db.query_row(sql, [name], |row| row.get(0)).map_err(failed)
     }
 
     fn describe(&mut self, name: &str, part: Part) -> Result<Option<Vec<ColumnDef>>> {
@@ -290,8 +296,7 @@ impl Transaction for SqliteTransaction {
     }
 
     async fn has_triggers(&mut self) -> Result<bool> {
-        let sql = "SELECT EXISTS (SELECT 1 FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = ? COLLATE NOCASE)";
-        self.with(Part::Rows, |session, name| session.db.query_row(sql, [name], |row| row.get(0)).map_err(failed)).await
+        self.with(Part::Rows, |session, name| session.has_triggers(name)).await
     }
 
     async fn has_rows(&mut self) -> Result<Option<bool>> {

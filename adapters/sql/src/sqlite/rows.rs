@@ -6,6 +6,7 @@ use landfall_core::{ColumnDef, Result, Table, Type, Value, Values};
 use polars::prelude::DataFrame;
 use rusqlite::{Connection, Statement};
 
+use super::feed::Block;
 use super::values::{self, Quirks};
 use super::{Session, failed, list, quote};
 use crate::frames::{Collector, for_each_row, index_order, names_of};
@@ -33,6 +34,12 @@ impl Parameters {
         Ok(())
     }
 
+    pub(super) fn push(&mut self, block: &mut Block, row: &[Value<'_>]) {
+        for (value, (column, quirks)) in row.iter().zip(&self.columns) {
+            block.push(values::write(*value, column, *quirks, &mut self.spelling));
+        }
+    }
+
     /// The first column that would not give its value back, and why.
     pub(super) fn would_change(&self, row: &[Value<'_>]) -> Option<(String, String)> {
         let changed = |(value, (column, quirks)): (&Value<'_>, &(ColumnDef, Quirks))| {
@@ -51,18 +58,22 @@ impl Target<'_> {
         index_order(frame, self.table.key.first())
     }
 
+    pub(super) fn parameters(&self, frame: &DataFrame) -> Result<Parameters> {
+        let with_quirks = |column: ColumnDef| {
+            let quirks = self.quirks.get(&column.name).copied().unwrap_or_default();
+            (column, quirks)
+        };
+        let columns = self.table.select(names_of(frame))?.into_iter().map(with_quirks).collect();
+        Ok(Parameters { columns, spelling: String::new() })
+    }
+
     pub(super) fn each_row(
         &self,
         frame: &DataFrame,
         order: &[usize],
         mut take: impl FnMut(usize, &[Value<'_>], &mut Parameters) -> Result<()>,
     ) -> Result<()> {
-        let with_quirks = |column: ColumnDef| {
-            let quirks = self.quirks.get(&column.name).copied().unwrap_or_default();
-            (column, quirks)
-        };
-        let columns = self.table.select(names_of(frame))?.into_iter().map(with_quirks).collect();
-        let mut parameters = Parameters { columns, spelling: String::new() };
+        let mut parameters = self.parameters(frame)?;
         for_each_row(&Values::of_frame(frame)?, order, |row, values| {
             self.session.patience.check()?;
             take(row, values, &mut parameters)

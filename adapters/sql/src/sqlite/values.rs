@@ -81,6 +81,7 @@ impl Quirks {
     }
 
     /// Why the column would not give a value back, if it would not.
+    #[inline]
     pub(super) fn would_change(self, value: Value<'_>) -> Option<String> {
         let changes = self.makes_numbers
             && match value {

@@ -2,13 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use landfall_core::{Change, Error, Part, RefusedRow, Result, Value};
+use landfall_core::{Change, Error, Part, RefusedRow, Result, Value, Values};
+use polars::prelude::DataFrame;
 use rusqlite::{Connection, ErrorCode, ffi};
 
+use super::feed::{self, Block};
 use super::rows::Target;
 use super::{BEGIN, failed, list, quote};
-use crate::frames::names_of;
+use crate::frames::{for_each_row, names_of};
 
+/// From this many rows on, one statement for them all pays for its thread.
+const MANY_ROWS: usize = 64;
 const BROKEN_KEY: &str = "FOREIGN KEY constraint failed";
 
 /// A row of one change, the column at fault, and why it is refused.
@@ -86,6 +90,15 @@ impl Target<'_> {
     fn apply_one(&self, change: &Change) -> Result<Vec<Refusal>> {
         let order = self.in_order(change.rows())?;
         self.execute("SAVEPOINT change")?;
+        if let Change::Insert(rows) = change
+            && rows.height() >= MANY_ROWS
+            && !self.session.has_triggers(self.name)?
+        {
+            if self.insert_at_once(rows, &order)? {
+                return self.execute("RELEASE change").map(|()| Vec::new());
+            }
+            self.execute("ROLLBACK TO change")?;
+        }
         let mut refused = self.write_all(change, order.clone(), false)?;
         if refused.is_empty() && has_broken_keys(self.db) {
             refused = self.orphans(change, &order)?;
@@ -98,6 +111,30 @@ impl Target<'_> {
             self.execute("RELEASE change")?;
         }
         Ok(refused)
+    }
+
+    /// Inserts rows in one statement, and says whether all went in. If not, only trying each tells which did not.
+    fn insert_at_once(&self, rows: &DataFrame, order: &[usize]) -> Result<bool> {
+        let (values, mut parameters) = (Values::of_frame(rows)?, self.parameters(rows)?);
+        let patience = &self.session.patience;
+        let produce = |send: &dyn Fn(Block) -> bool| {
+            let mut block = Block::default();
+            let stopped = || Error::internal("the rows are not wanted");
+            _ = for_each_row(&values, order, |_, row| {
+                if parameters.would_change(row).is_some() {
+                    return Err(stopped());
+                }
+                parameters.push(&mut block, row);
+                if block.is_full() && !send(block.take()) { Err(stopped()) } else { patience.check() }
+            });
+            send(block);
+        };
+        let insert = format!("INSERT OR ABORT INTO {} ({})", quote(self.name), list(&names_of(rows)));
+        match feed::insert(self.db, &insert, rows.width(), produce) {
+            Ok(inserted) => Ok(inserted == order.len() && !has_broken_keys(self.db)),
+            Err(cause) if is_about_the_row(&cause) && !self.db.is_autocommit() => Ok(false),
+            Err(cause) => Err(failed(cause)),
+        }
     }
 
     /// Writes rows. Those that are refused may have waited for others, so they are tried again, last first.

@@ -91,6 +91,7 @@ fn announced_delimiter(line: &str) -> Option<char> {
     rest.next().filter(|delimiter| is_delimiter(*delimiter) && rest.all(|c| c == *delimiter || c == ' '))
 }
 
+#[inline]
 fn value(cell: &str) -> Value<'_> {
     match cell.as_bytes().first() {
         None => Value::Null,

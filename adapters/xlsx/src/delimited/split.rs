@@ -1,5 +1,7 @@
 //! Splits text into records. It is stricter than a CSV library about quotes, which could otherwise swallow rows.
 
+use std::ops::Range;
+
 use landfall_core::names::cell_address;
 use landfall_core::{Error, Result};
 use memchr::{memchr, memchr2, memchr3};
@@ -9,8 +11,10 @@ use crate::{Limits, Quote};
 /// The cells of one record.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Record {
-    text: String,
-    ends: Vec<usize>,
+    /// The record as it was written, and the cells that had escapes.
+    texts: [String; 2],
+    /// Each cell, as an index of `texts` and a range there.
+    spans: Vec<(usize, Range<usize>)>,
     /// Whether an unquoted cell starts with a space, as after a comma in prose.
     pub has_spaced_cell: bool,
     /// Whether a cell needed its quotes on one line, which shows that the file has them for that.
@@ -19,12 +23,11 @@ pub(super) struct Record {
 
 impl Record {
     pub(super) fn len(&self) -> usize {
-        self.ends.len()
+        self.spans.len()
     }
 
     pub(super) fn cells(&self) -> impl DoubleEndedIterator<Item = &str> + ExactSizeIterator {
-        (0..self.ends.len())
-            .map(|at| &self.text[at.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[at]])
+        self.spans.iter().map(|(text, range)| &self.texts[*text][range.clone()])
     }
 
     /// The number of cells up to the last filled one.
@@ -66,9 +69,13 @@ fn line_breaks(text: &[u8]) -> u64 {
 
 impl Splitter {
     /// The first of some bytes from `from` on that is not escaped.
+    #[inline]
     fn find(&self, text: &[u8], mut from: usize, search: impl Fn(&[u8]) -> Option<usize>) -> Option<usize> {
         loop {
             let found = from + search(text.get(from..)?)?;
+            if self.escape.is_none() {
+                return Some(found);
+            }
             let escapes = text[from..found].iter().rev().take_while(|byte| Some(**byte) == self.escape).count();
             if escapes % 2 == 0 {
                 return Some(found);
@@ -77,11 +84,26 @@ impl Splitter {
         }
     }
 
+    /// The span of a cell's content, which is copied to `out` if it has escapes.
+    #[inline]
+    fn unescaped(
+        &self,
+        text: &str,
+        content: Range<usize>,
+        quote: Option<u8>,
+        out: &mut String,
+    ) -> (usize, Range<usize>) {
+        let bytes = &text.as_bytes()[content.clone()];
+        if !quote.into_iter().chain(self.escape).any(|special| memchr(special, bytes).is_some()) {
+            return (0, content);
+        }
+        let start = out.len();
+        self.push_unescaped(&text[content], quote, out);
+        (1, start..out.len())
+    }
+
     fn push_unescaped(&self, content: &str, quote: Option<u8>, out: &mut String) {
         let is_special = |byte: u8| Some(byte) == quote || Some(byte) == self.escape;
-        if !content.bytes().any(is_special) {
-            return out.push_str(content);
-        }
         let mut letters = content.chars().peekable();
         while let Some(letter) = letters.next() {
             let is_escaped = |next: &char| match u8::try_from(*next) {
@@ -134,8 +156,8 @@ impl Splitter {
     /// Reads the record at the start of `text`, which begins on `line`. `None` means that more text is needed.
     pub(super) fn split(&self, text: &str, is_all: bool, line: u64, record: &mut Record) -> Result<Option<Taken>> {
         let (bytes, mut at, mut lines) = (text.as_bytes(), 0, 1);
-        record.text.clear();
-        record.ends.clear();
+        record.texts.iter_mut().for_each(String::clear);
+        record.spans.clear();
         record.has_spaced_cell = false;
         record.shows_quoting = false;
         let quote = self.quote.as_char().map(|quote| quote as u8);
@@ -145,18 +167,18 @@ impl Splitter {
             let opens = quote.is_some() && bytes.get(at).copied() == quote;
             let line_end = || memchr2(b'\r', b'\n', &bytes[start..]).map_or(bytes.len(), |length| start + length);
             let check_backslashes =
-                |end| self.check_backslashes(&bytes[start..end]).map_err(|error| error.at(place(record.ends.len())));
-            match if opens { self.quoted(bytes, at, is_all) } else { Quoted::Literal } {
+                |end| self.check_backslashes(&bytes[start..end]).map_err(|error| error.at(place(record.spans.len())));
+            let span = match if opens { self.quoted(bytes, at, is_all) } else { Quoted::Literal } {
                 Quoted::Closed(end, next) => {
                     let content = &text[at + 1..end];
                     let breaks = line_breaks(content.as_bytes());
                     if breaks > 0 && content.split(['\r', '\n']).next().is_some_and(|first| first.contains("\\\"\"")) {
                         check_backslashes(end)?;
                     }
-                    self.push_unescaped(content, quote, &mut record.text);
                     record.shows_quoting |= breaks == 0;
                     lines += breaks;
                     at = next;
+                    self.unescaped(text, start + 1..end, quote, &mut record.texts[1])
                 }
                 Quoted::Literal => {
                     let end = self.find(bytes, at, |rest| memchr3(self.delimiter, b'\r', b'\n', rest));
@@ -167,10 +189,8 @@ impl Splitter {
                     record.has_spaced_cell |= start > 0 && bytes.get(start) == Some(&b' ');
                     if self.escape.is_some() {
                         lines += line_breaks(&bytes[start..at]);
-                        self.push_unescaped(&text[start..at], None, &mut record.text);
-                    } else {
-                        record.text.push_str(&text[start..at]);
                     }
+                    self.unescaped(text, start..at, None, &mut record.texts[1])
                 }
                 Quoted::Unfinished => {
                     let place = || format!("{}, whose quote may never close", place(record.len()));
@@ -186,7 +206,7 @@ impl Splitter {
                         "it opens with a quote that never closes; if quotes are only text here, set `quote` to false";
                     return Err(Error::input(unclosed).at(place(record.len())));
                 }
-            }
+            };
             self.limits.check_cell(at - start).map_err(|error| error.at(place(record.len())))?;
             self.limits.check_line(at).map_err(|error| error.at(format!("line {line}")).with_line(line))?;
             // Excel pads rows with separators up to its 16,384 columns.
@@ -195,7 +215,7 @@ impl Splitter {
                     .check_columns(record.len() + 1)
                     .map_err(|error| error.at(format!("line {line}")).with_line(line))?;
             }
-            record.ends.push(record.text.len());
+            record.spans.push(span);
             let line_end = match bytes[at..] {
                 [next, ..] if next == self.delimiter => {
                     at += 1;
@@ -211,6 +231,7 @@ impl Splitter {
                 [] => 0,
                 _ => 1,
             };
+            record.texts[0].push_str(&text[..at]);
             return Ok(Some(Taken { bytes: at + line_end, lines }));
         }
     }
