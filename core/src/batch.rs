@@ -59,7 +59,7 @@ impl Batch {
     /// A frame's rows, numbered from `first_line`. The columns keep their types.
     pub fn from_frame(frame: &DataFrame, first_line: u64) -> Result<Self> {
         let mut batch = Self { lines: (first_line..).take(frame.height()).collect(), ..Self::default() };
-        let pack = |column: &Column| Values::new(column).map(|values| (values.iter().collect::<Cells>(), values));
+        let pack = |column: &Column| Values::new(column).map(|values| (Cells::of(&values), values));
         let packed = frames::each(frame.columns(), frame.height(), pack)?;
         for ((position, column), (cells, values)) in (0..).zip(frame.columns()).zip(packed) {
             if values.has_finer_digits() {

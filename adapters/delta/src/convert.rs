@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use deltalake_core::arrow::array::*;
+use deltalake_core::arrow::buffer::Buffer;
 use deltalake_core::arrow::compute::cast;
 use deltalake_core::arrow::datatypes::*;
-use landfall_core::polars::prelude::Column;
+use landfall_core::polars::prelude::{ChunkedArray, Column, PolarsNumericType};
 use landfall_core::{ColumnBuilder, Error, Result, Type, Value, Values};
 
 use crate::field::Field;
@@ -54,10 +56,36 @@ pub(crate) fn misfit(
     Some(format!("column {:?} {why}", field.header()))
 }
 
+/// Both libraries lay text out as Arrow's views, so its bytes are not copied.
+#[expect(unsafe_code, reason = "checking each view again would cost as much as copying its text")]
+fn shared_texts(column: &Column) -> Result<StringViewArray> {
+    let texts = column.str()?.rechunk();
+    let texts = texts.downcast_as_array();
+    let views: Vec<u128> = texts.views().iter().map(|view| view.as_u128()).collect();
+    let buffers: Vec<_> =
+        texts.data_buffers().iter().map(|bytes| Buffer::from(Bytes::from_owner(bytes.clone()))).collect();
+    let nulls = column.has_nulls().then(|| texts.iter().map(|text| text.is_some()).collect());
+    // SAFETY: these are the views and buffers of a valid array of the same Arrow type.
+    Ok(unsafe { StringViewArray::new_unchecked(views.into(), buffers, nulls) })
+}
+
+/// A column's numbers, which lie in memory as the array's do.
+fn copied<P: PolarsNumericType, T: ArrowPrimitiveType<Native = P::Native>>(
+    numbers: &ChunkedArray<P>,
+) -> PrimitiveArray<T>
+where
+    P::Native: ArrowNativeType,
+{
+    let numbers = numbers.rechunk();
+    let array = numbers.downcast_as_array();
+    let nulls = numbers.has_nulls().then(|| array.iter().map(|number| number.is_some()).collect());
+    PrimitiveArray::new(array.values().as_slice().to_vec().into(), nulls)
+}
+
 pub(crate) fn to_arrow(column: &Column, field: &Field) -> Result<ArrayRef> {
     let (values, ty) = (Values::new(column)?, field.arrow());
     let array: ArrayRef = match &ty {
-        DataType::Utf8View if values.ty() == Type::Text => Arc::new(column.str()?.iter().collect::<StringViewArray>()),
+        DataType::Utf8View if values.ty() == Type::Text => Arc::new(shared_texts(column)?),
         DataType::Utf8View => Arc::new(
             values.iter().map(|value| (value != Value::Null).then(|| value.to_string())).collect::<StringViewArray>(),
         ),
@@ -73,6 +101,13 @@ pub(crate) fn to_arrow(column: &Column, field: &Field) -> Result<ArrayRef> {
                 .map(|value| (value != Value::Null).then_some(value == Value::Boolean(true)))
                 .collect::<BooleanArray>(),
         ),
+        DataType::Int64 if column.dtype() == &Type::Integer.dtype() => Arc::new(copied::<_, Int64Type>(column.i64()?)),
+        DataType::Float64 if column.dtype() == &Type::Float.dtype() => {
+            Arc::new(copied::<_, Float64Type>(column.f64()?))
+        }
+        DataType::Timestamp(..) if values.ty().dtype() == *column.dtype() && column.datetime().is_ok() => {
+            Arc::new(copied::<_, TimestampMicrosecondType>(column.datetime()?.physical()).with_data_type(ty.clone()))
+        }
         DataType::Float64 | DataType::Float32 => Arc::new(
             values
                 .iter()

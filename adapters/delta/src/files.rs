@@ -12,6 +12,7 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use serde::{Deserialize, Serialize};
+use tokio::task::JoinHandle;
 use uuid::Uuid;
 
 /// VACUUM leaves a folder alone whose name starts with an underscore.
@@ -105,6 +106,8 @@ pub(crate) struct Files {
     _scratch: Option<tempfile::TempDir>,
     /// The new files, with the bytes of those that are still in memory.
     new: Mutex<HashMap<String, Option<Bytes>>>,
+    /// The paths of stored files that may not be on the disk yet.
+    syncing: Mutex<Vec<(String, JoinHandle<Result<()>>)>>,
 }
 
 impl Files {
@@ -117,7 +120,7 @@ impl Files {
             }
             None => root.clone(),
         };
-        Ok(Self { root, workers, out, _scratch: scratch, new: Mutex::default() })
+        Ok(Self { root, workers, out, _scratch: scratch, new: Mutex::default(), syncing: Mutex::default() })
     }
 
     fn lock(&self) -> MutexGuard<'_, HashMap<String, Option<Bytes>>> {
@@ -140,7 +143,15 @@ impl Files {
             new.insert(path.into(), is_held.then(|| bytes.clone()));
             is_held
         };
-        if is_held { Ok(()) } else { self.out.put(path, bytes).await }
+        if is_held {
+            return Ok(());
+        }
+        // The disk takes its time while the next file is encoded.
+        let (out, location) = (self.out.clone(), location(path)?);
+        out.store.put(&location, bytes.into()).await.map_err(failed)?;
+        let syncing = tokio::spawn(async move { out.sync(&location).await });
+        self.syncing.lock().unwrap_or_else(PoisonError::into_inner).push((path.into(), syncing));
+        Ok(())
     }
 
     pub(crate) async fn read(&self, file: &File, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
@@ -165,8 +176,13 @@ impl Files {
         self.out.discard(stored).await;
     }
 
-    /// Stores the new files that are still in memory.
+    /// Stores the new files that are still in memory, and waits until all are on the disk.
     pub(crate) async fn flush(&self) -> Result<()> {
+        let mut syncing = std::mem::take(&mut *self.syncing.lock().unwrap_or_else(PoisonError::into_inner));
+        syncing.retain(|(path, _)| self.lock().contains_key(path));
+        for (_, synced) in syncing {
+            synced.await.map_err(|cause| Error::internal("a flush stopped").caused_by(cause))??;
+        }
         let held: Vec<_> =
             self.lock().iter_mut().filter_map(|(path, held)| Some((path.clone(), held.take()?))).collect();
         stream::iter(held)

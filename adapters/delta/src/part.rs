@@ -104,7 +104,7 @@ impl Desk<'_> {
         let write = |(partition, rows): (Partition, Vec<u32>)| {
             let (columns, for_worker) = (columns.clone(), layout.clone());
             let encode = move || {
-                let mut writer = Writer::new(for_worker)?;
+                let mut writer = Writer::for_values(for_worker, &columns)?;
                 let (first, is_run) = (rows[0] as usize, (rows[rows.len() - 1] - rows[0]) as usize == rows.len() - 1);
                 let rows = UInt32Array::from(rows);
                 writer.add(|column| match is_run {

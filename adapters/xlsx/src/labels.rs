@@ -126,8 +126,11 @@ pub(crate) fn row_count(text: &str) -> Option<u64> {
 
 /// Whether it starts as a line under a report does.
 pub(crate) fn starts_footer(text: &str) -> bool {
+    #[inline]
     fn after<'a>(text: &'a str, start: &str) -> Option<&'a str> {
-        text.split_at_checked(start.len()).filter(|(found, _)| found.eq_ignore_ascii_case(start)).map(|(_, rest)| rest)
+        let starts_alike = text.as_bytes().first()? | 0x20 == start.as_bytes().first()? | 0x20;
+        let (found, rest) = text.split_at_checked(start.len()).filter(|_| starts_alike)?;
+        found.eq_ignore_ascii_case(start).then_some(rest)
     }
     let text = trim(text);
     let is_stamp = |rest: &str| [":", " by", " on ", " at ", " from "].iter().any(|word| after(rest, word).is_some());

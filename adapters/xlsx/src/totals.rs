@@ -82,11 +82,13 @@ pub(crate) fn is_figure(cell: &Value<'_>) -> bool {
     cell.as_figure() != [None; 2]
 }
 
+#[inline]
 fn label(cell: &Value<'_>) -> Option<Label> {
     if let Value::Text(text) = cell { labels::label(text) } else { None }
 }
 
 /// Whether a cell speaks of a total, as `Total for March` does, and `Summers` does not.
+#[inline]
 pub(crate) fn is_labelled(cell: &Value<'_>) -> bool {
     label(cell).is_some()
 }
@@ -100,21 +102,22 @@ fn is_clock(cell: &Value<'_>) -> bool {
 }
 
 impl Column {
+    #[inline]
     fn add(&mut self, cell: &Value<'_>) {
         self.filled += 1;
         match cell {
             Value::Text(text) if self.filled == 1 => self.only_text = Some((*text).into()),
             _ => _ = self.only_text.take_if(|only| *cell != Value::Text(only)),
         }
-        let has_space = |text: &str| memchr::memchr(b' ', trim(text).as_bytes()).is_some();
-        self.has_prose = self.has_prose
-            || matches!(cell, Value::Text(text) if has_space(text) && !cell.is_temporal() && !is_figure(cell));
         // Reading every cell of a text column as a number would cost more than the rest of the reader.
-        if self.with_figures == 0 && self.filled > 200 {
+        let figure = if self.with_figures == 0 && self.filled > 200 { [None; 2] } else { cell.as_figure() };
+        if figure.iter().all(Option::is_none) {
+            let has_space = |text: &str| memchr::memchr(b' ', trim(text).as_bytes()).is_some();
+            self.has_prose = self.has_prose
+                || matches!(cell, Value::Text(text) if has_space(text) && !cell.is_temporal() && !is_figure(cell));
             return;
         }
-        let figure = cell.as_figure();
-        self.with_figures += u64::from(figure.iter().any(Option::is_some));
+        self.with_figures += 1;
         for (figures, figure) in self.by_mark.iter_mut().zip(figure) {
             let Some(figure) = figure else { continue };
             figures.sum += figure;

@@ -7,18 +7,17 @@ use polars::prelude::{Column, DataFrame};
 use rayon::prelude::*;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
+use super::hash::{self, Hashes};
 use super::prints::{Prints, mix};
 use super::read::ReadExtract;
-use crate::names::{fold, same, trim};
+use crate::names::{fold, same};
 use crate::spill::{PooledBytes, SpillPool};
 use crate::stage::ColumnPlan;
-use crate::stage::digest::{bytes_of, chain, hex, only_meaning};
+use crate::stage::digest::{chain, hex};
 use crate::store::format::Shape;
 use crate::store::key;
 use crate::store::rejects::Places;
-use crate::value::number::Exact;
-use crate::value::{Certainty, Reading, is_placeholder, parse_boolean};
-use crate::{Batch, DAY, Plan, Result, Value, Values};
+use crate::{Batch, Plan, Result, Value, Values};
 
 /// Sums over the rows that can load, so that their order does not show.
 #[derive(Debug, Clone, Copy, Default)]
@@ -67,51 +66,6 @@ pub(crate) struct Digester<'a> {
     pub rejected: Places,
 }
 
-/// What a text counts as, so that its row stays the same when its column widens to text.
-fn meaning(text: &str) -> Value<'_> {
-    let trimmed = trim(text);
-    let word = || parse_boolean(trimmed).filter(|word| word.certainty == Certainty::Sure).map(|word| word.truth.into());
-    match trimmed {
-        "" => Value::Null,
-        _ if is_placeholder(trimmed) => Value::Null,
-        _ => only_meaning(trimmed).or_else(word).unwrap_or(Value::Text(trimmed)),
-    }
-}
-
-/// A hash that stays the same as the value's column widens: 7, 7.0 and "7" have one. That of an empty cell is 0.
-#[inline]
-fn hash(value: Value<'_>, spelling: &mut String) -> u64 {
-    let Value::Text(text) = value else { return hash_as_it_is(value) };
-    let plain = match text.as_bytes() {
-        [b'-' | b'0'..=b'9', ..] => Value::of_number(text).or_else(|| Reading::default().time(text)),
-        b"true" | b"false" => Some(Value::Boolean(text == "true")),
-        _ => None,
-    };
-    hash_as_it_is(plain.filter(|plain| bytes_of(*plain, spelling) == Some(text.as_bytes())).unwrap_or(value))
-}
-
-#[inline]
-fn hash_as_it_is(value: Value<'_>) -> u64 {
-    let of = |kind: u64, word: u64| mix(word ^ mix(kind));
-    let of_float = |number: f64| of(1, if number.is_nan() { f64::NAN } else { number + 0.0 }.to_bits());
-    match value {
-        Value::Null => 0,
-        Value::Text(text) | Value::Error(text) => xxh3_64(text.as_bytes()),
-        Value::Binary(bytes) => xxh3_64(bytes),
-        Value::Float(number) => of_float(number),
-        Value::Integer(_) | Value::Decimal(..) => {
-            let float = Exact::of(value).filter(|number| number.fits_float()).and_then(Exact::float);
-            float.map_or_else(|| xxh3_64(value.to_string().as_bytes()), of_float)
-        }
-        Value::Boolean(truth) => of(2, truth.into()),
-        Value::Date(days) if value.is_infinite() => of(3, (i64::from(days.signum()) * i64::MAX) as u64),
-        Value::Date(days) => of(3, i64::from(days).wrapping_mul(DAY) as u64),
-        Value::Timestamp(micros) => of(3, micros as u64),
-        Value::TimestampUtc(micros) => of(4, micros as u64),
-        Value::Time(micros) | Value::Duration(micros) => of(5, micros as u64),
-    }
-}
-
 impl Digester<'_> {
     pub(crate) fn contents(&self, read: &ReadExtract, plans: &[Plan]) -> Result<Contents> {
         // A transform can change any row, unseen by these digests.
@@ -154,10 +108,11 @@ impl Digester<'_> {
         let keys = self.keys(&frame)?;
         let mut rows: Vec<_> = batch.delete_flags().into_iter().map(RowHashes::new).collect();
         let mut cells = vec![0; if self.keeps_prints { height * width } else { 0 }];
-        let mut headers = 0_u64;
+        let (mut headers, mut hashes) = (0_u64, Vec::with_capacity(height));
         for (at, column) in frame.columns().iter().enumerate() {
             headers = headers.wrapping_add(xxh3_64(fold(column.name()).as_bytes()));
-            self.add_column(column, plan, &mut rows, cells.iter_mut().skip(at).step_by(width))?;
+            self.add_column(column, plan, &mut rows, &mut hashes)?;
+            cells.chunks_exact_mut(width).zip(&hashes).for_each(|(row, hashes)| row[at] = hashes.meant as u32);
         }
         for fault in &faults {
             let row = &mut rows[fault.row as usize];
@@ -196,37 +151,28 @@ impl Digester<'_> {
         Ok(contents)
     }
 
-    fn add_column<'a>(
-        &self,
-        column: &Column,
-        plan: &Plan,
-        rows: &mut [RowHashes],
-        mut prints: impl Iterator<Item = &'a mut u32>,
-    ) -> Result<()> {
+    /// Adds a column to its rows' hashes, and leaves its own in `hashes`.
+    fn add_column(&self, column: &Column, plan: &Plan, rows: &mut [RowHashes], hashes: &mut Vec<Hashes>) -> Result<()> {
         let name = column.name().as_str();
         let seed = xxh3_64(fold(name).as_bytes());
         let is_loose = |planned: &ColumnPlan| planned.name == name && planned.reading.number_cells && !planned.is_key;
         let is_loose = plan.columns.iter().any(is_loose) && !plan.declared.iter().any(|declared| declared == name);
         let is_version = self.shape.latest_by.as_ref().is_some_and(|version| same(version, name));
         let is_marker = self.marker.is_some_and(|marker| same(marker, name));
-        let mut spelling = String::new();
-        for (row, value) in rows.iter_mut().zip(Values::new(column)?.iter()) {
-            let spelt = hash(value, &mut spelling);
-            let meant = match value {
-                Value::Text(text) if is_loose => Some(meaning(text)).filter(|meant| *meant != value),
-                _ => None,
-            };
-            let meant = meant.map_or(spelt, |meant| hash(meant, &mut spelling));
-            row.spelt = row.spelt.wrapping_add(mix(seed ^ spelt));
+        let values = Values::new(column)?;
+        hash::of_column(&values, is_loose, hashes);
+        for (row, &Hashes { spelt, meant }) in rows.iter_mut().zip(&*hashes) {
+            let mixed = mix(seed ^ spelt);
+            row.spelt = row.spelt.wrapping_add(mixed);
             if meant != 0 {
-                row.meant = row.meant.wrapping_add(mix(seed ^ meant));
+                row.meant = row.meant.wrapping_add(if meant == spelt { mixed } else { mix(seed ^ meant) });
             }
-            if is_version || (is_marker && value == Value::Boolean(true)) {
-                row.version ^= mix(meant);
-                row.is_sound &= meant != 0;
-            }
-            if let Some(print) = prints.next() {
-                *print = meant as u32;
+        }
+        if is_version || is_marker {
+            let counts = |(at, _): &(usize, _)| is_version || values.get(*at) == Value::Boolean(true);
+            for (_, (row, hashes)) in rows.iter_mut().zip(&*hashes).enumerate().filter(counts) {
+                row.version ^= mix(hashes.meant);
+                row.is_sound &= hashes.meant != 0;
             }
         }
         Ok(())

@@ -6,6 +6,7 @@
 mod admit;
 mod contents;
 mod group;
+mod hash;
 pub(crate) mod identity;
 mod namesakes;
 mod prepare;

@@ -33,9 +33,13 @@ pub(crate) fn mix(mut hash: u64) -> u64 {
     hash ^ (hash >> 31)
 }
 
-fn numbers<const N: usize, T>(value: Option<Value<'_>>, read: fn([u8; N]) -> T) -> Option<Vec<T>> {
+fn numbers<const N: usize, T>(value: Option<Value<'_>>, read: impl Fn([u8; N]) -> T) -> Option<Vec<T>> {
     let Value::Binary(bytes) = value? else { return None };
     Some(bytes.as_chunks().0.iter().copied().map(read).collect())
+}
+
+fn bytes<const N: usize, T: Copy>(numbers: &[T], write: impl Fn(T) -> [u8; N]) -> Vec<u8> {
+    numbers.iter().copied().map(write).collect::<Vec<_>>().into_flattened()
 }
 
 impl Prints {
@@ -44,14 +48,14 @@ impl Prints {
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {
-        let numbers: [Vec<u8>; 4] = [
-            self.cells.iter().flat_map(|cell| cell.to_le_bytes()).collect(),
-            self.keys.iter().flat_map(|key| key.to_le_bytes()).collect(),
-            self.seen.iter().flat_map(|time| time.to_le_bytes()).collect(),
-            self.lines.iter().flat_map(|line| line.to_le_bytes()).collect(),
+        let numbers = [
+            bytes(&self.cells, u32::to_le_bytes),
+            bytes(&self.keys, u64::to_le_bytes),
+            bytes(&self.seen, i64::to_le_bytes),
+            bytes(&self.lines, u64::to_le_bytes),
         ];
         let texts = [&self.sheet].into_iter().chain(&self.columns).map(|text| Value::Text(text));
-        let mut bytes = Vec::new();
+        let mut bytes = Vec::with_capacity(numbers.iter().map(Vec::len).sum::<usize>() + 32 * (self.columns.len() + 4));
         numbers.iter().map(|bytes| Value::Binary(bytes)).chain(texts).collect::<Cells>().write(&mut bytes);
         bytes
     }

@@ -65,7 +65,15 @@ impl Data {
     #[inline]
     fn same(&self, row: usize, other: &Data, other_row: usize) -> bool {
         match (self, other) {
-            (Data::Text(a), Data::Text(b)) => a.get(row) == b.get(other_row),
+            (Data::Text(a), Data::Text(b)) => {
+                // A short text is all in its view.
+                let (view, other) = (a.views()[row], b.views()[other_row]);
+                match view.is_inline() && a.is_valid(row) && b.is_valid(other_row) {
+                    true => view.as_u128() == other.as_u128(),
+                    false => a.get(row) == b.get(other_row),
+                }
+            }
+            (Data::Wide(a), Data::Wide(b)) => valid(a, row) == valid(b, other_row),
             (Data::Int(a), Data::Int(b)) => valid(a, row) == valid(b, other_row),
             _ => self.order(row, other, other_row).is_eq(),
         }

@@ -96,13 +96,8 @@ impl Pipeline {
         let (mut conflicts, mut repeats) = (0, 0);
         loop {
             let started = (tuning.clock.0)().trunc_subsecs(6);
-            let context = Context {
-                config: self.0.clone(),
-                pool: SpillPool::new(tuning.memory / 8 * 5),
-                started,
-                purpose,
-                access,
-            };
+            let context =
+                Context { config: self.0.clone(), pool: SpillPool::new(tuning.memory / 2), started, purpose, access };
             let locking = if conflicts == 0 { Locking::Late } else { Locking::Early };
             let known = hints.clone();
             let error = match run::run(context, locking, &mut hints).await {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::infer::is_most;
-use super::survey::{ColumnProfile, Evidence, Example};
+use super::profile::{ColumnProfile, Evidence, Example};
 use crate::names::{cell_address, quoted};
 use crate::{DateOrder, DecimalMark, Field, Type};
 

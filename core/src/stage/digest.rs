@@ -4,13 +4,16 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128, xxh3_128_with_seed};
 
 use super::Plan;
 use crate::names::{fold, trim};
-use crate::value::Reading;
 use crate::value::number::Written;
+use crate::value::{Reading, is_word};
 use crate::{Batch, DecimalMark, Type, Value};
 
 /// What a text spells under every decimal mark and date order that it fits, whatever else is in its column.
 pub(crate) fn only_meaning(text: &str) -> Option<Value<'static>> {
     let text = trim(text);
+    if is_word(text) {
+        return None;
+    }
     if let Some(truth) = ["false", "true"].iter().position(|word| text.eq_ignore_ascii_case(word)) {
         return Some(Value::Boolean(truth == 1));
     }

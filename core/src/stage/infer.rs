@@ -1,7 +1,7 @@
 //! Chooses the type of an undeclared column, from what it has and what some extracts show.
 
 use super::conventions::Findings;
-use super::survey::Tally;
+use super::profile::Tally;
 use crate::Type;
 use crate::names::loose;
 use crate::value::Inferred;

@@ -6,7 +6,7 @@ use super::conventions::{Context, Conventions, Findings, MARKS, Neighbours, ORDE
 use super::derive::Step;
 use super::headers::{Header, name_headers};
 use super::infer::{Shown, decide, is_most};
-use super::survey::ColumnProfile;
+use super::profile::ColumnProfile;
 use super::{ColumnRule, Known, Staging, Survey, Target};
 use crate::batch::finer_digits;
 use crate::names::{self, fold, same};

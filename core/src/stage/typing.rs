@@ -6,9 +6,9 @@ use super::plan::ColumnPlan;
 use super::settings::Transform;
 use super::{Fault, Plan, Staged, Staging, digest};
 use crate::names::{self, ROW, quoted};
-use crate::value::{Misfit, is_placeholder, number};
+use crate::value::{Data, Misfit, Reading, is_placeholder, number};
 use crate::workers::unpanicked;
-use crate::{Batch, Code, ColumnBuilder, Error, Result, Type, Value, Values, frames};
+use crate::{Batch, Code, ColumnBuilder, DecimalMark, Error, Result, Type, Value, Values, frames};
 
 #[inline]
 pub(super) fn is_listed(text: &str, null_values: &[String]) -> bool {
@@ -83,11 +83,36 @@ fn identifying(markers: &DataFrame, rows: &DataFrame, plan: &Plan) -> Result<Dat
     frames::select(markers, markers.columns().iter().filter(is_kept).map(Column::name))
 }
 
+impl ColumnPlan {
+    fn takes_text_as_it_is(&self, whole: &Plan) -> bool {
+        self.ty == Type::Text && whole.null_values.is_empty() && !self.rejects_abbreviated
+    }
+
+    /// Whether `-12.5`, `2025-03-04` and `true` mean here what they do to a program.
+    fn reads_plain_text(&self, whole: &Plan) -> bool {
+        let Reading { mark, unit, patterns, .. } = &self.reading;
+        let is_a_value = |text: &String| Value::Text(text).convert(self.ty).is_some_and(|value| value != Value::Null);
+        (*mark != Some(DecimalMark::Comma) || !matches!(self.ty, Type::Float | Type::Decimal(..)))
+            && unit.as_deref() != Some("%")
+            && patterns.is_empty()
+            && !whole.null_values.iter().any(is_a_value)
+    }
+}
+
 fn type_column(batch: &Batch, plan: &ColumnPlan, whole: &Plan, faults: &mut Vec<Fault>) -> Column {
-    let mut builder = ColumnBuilder::new(plan.ty, batch.lines.len());
+    let (cells, height) = (&batch.columns[plan.field], batch.lines.len());
+    if let Some(texts) = plan.takes_text_as_it_is(whole).then(|| cells.texts(height)).flatten()
+        && !(plan.is_key && texts.values_iter().any(|text| has_lost_digits(Value::Text(text), plan)))
+    {
+        return Data::Text(texts).into_column(&plan.name, plan.ty, height);
+    }
+    let (mut builder, mut cells) = (ColumnBuilder::new(plan.ty, height), cells.iter());
+    let reads_text = plan.reads_plain_text(whole);
+    let is_plain = !plan.makes_ids && plan.labels.is_empty() && !(plan.is_key && plan.ty == Type::Float);
     let takes_placeholders = plan.takes_placeholders();
     let digests = if plan.makes_ids { digest::of_rows(batch, whole, |_| true) } else { Vec::new() };
-    for (row, value) in (0..).zip(batch.columns[plan.field].iter()) {
+    while let Some(value) = if is_plain { builder.extend_plainly(&mut cells, reads_text) } else { cells.next() } {
+        let row = builder.len() as u32;
         if plan.makes_ids && value.is_blank() {
             builder.push_converted(Value::Text(&digest::guid(digests[row as usize])));
             continue;

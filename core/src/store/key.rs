@@ -8,15 +8,16 @@ use unicode_normalization::UnicodeNormalization;
 use super::format::{KeyCase, Shape};
 use crate::merge::distinct;
 use crate::names::{KEY, fold_case, normalize, trim};
-use crate::value::is_guid;
+use crate::value::{Data, is_guid};
 use crate::{ColumnBuilder, Result, Type, Value, Values, frames};
 
 /// A key part without surrounding spaces or Unicode variants. A GUID is in lower case, without braces.
+#[inline]
 fn tidy(text: &str) -> Cow<'_, str> {
     let text = trim(text);
     let bare = text.strip_prefix('{').and_then(|text| text.strip_suffix('}')).unwrap_or(text);
-    let has_capitals = bare.bytes().fold(false, |found, byte| found | byte.is_ascii_uppercase());
-    if (has_capitals || bare.len() != text.len()) && is_guid(bare) {
+    let has_capitals = |guid: &[u8; 36]| guid.iter().fold(false, |found, byte| found | byte.is_ascii_uppercase());
+    if bare.as_bytes().try_into().is_ok_and(|guid| has_capitals(guid) || bare.len() != text.len()) && is_guid(bare) {
         return bare.to_ascii_lowercase().into();
     }
     if text.is_ascii() { text.into() } else { normalize(text).into() }
@@ -24,15 +25,11 @@ fn tidy(text: &str) -> Cow<'_, str> {
 
 /// A key column as it is stored: tidy, and null where it is blank.
 pub(crate) fn tidied(column: &Column) -> Result<Column> {
-    let values = Values::new(column)?;
-    let is_tidy = |value| match value {
-        Value::Text(text) => match tidy(text) {
-            Cow::Borrowed(part) => !text.is_empty() && part.len() == text.len(),
-            Cow::Owned(tidy) => tidy == text,
-        },
-        _ => true,
+    let is_tidy = |text: &str| match tidy(text) {
+        Cow::Borrowed(part) => !text.is_empty() && part.len() == text.len(),
+        Cow::Owned(tidy) => tidy == text,
     };
-    if values.ty() != Type::Text || values.iter().all(is_tidy) {
+    if !matches!(Data::of(column)?, Data::Text(texts) if !texts.non_null_values_iter().all(is_tidy)) {
         return Ok(column.clone());
     }
     respelt(column, |text| Some(tidy(text?).into_owned()).filter(|text| !text.is_empty()))

@@ -38,6 +38,7 @@ pub(crate) struct Word {
     pub pair: u16,
 }
 
+#[inline]
 pub(crate) fn parse_boolean(text: &str) -> Option<Word> {
     if text.len() > "verdadeiro".len() {
         return None;
@@ -47,4 +48,8 @@ pub(crate) fn parse_boolean(text: &str) -> Option<Word> {
         let certainty = if text == "NO" { Certainty::Paired } else { certainty };
         (truth || text.eq_ignore_ascii_case(no)).then_some(Word { truth, certainty, pair: 1 << index })
     })
+}
+
+pub(super) fn words() -> impl Iterator<Item = &'static str> {
+    SPELLINGS.iter().flat_map(|(yes, no, _)| [*yes, *no])
 }

@@ -1,6 +1,10 @@
 //! A packed list of values of any types.
 
-use super::Value;
+use polars_arrow::array::{Utf8ViewArray, View};
+use polars_arrow::bitmap::BitmapBuilder;
+use polars_arrow::datatypes::ArrowDataType;
+
+use super::{Value, Values, Visitor};
 
 #[derive(Debug, Clone, Copy)]
 #[repr(u8)]
@@ -82,6 +86,42 @@ impl Cells {
         Iter { packed: &self.packed, text: &self.text }
     }
 
+    pub(crate) fn of(values: &Values) -> Self {
+        let mut cells = Self { packed: Vec::with_capacity(9 * values.iter().len()), text: String::new() };
+        values.for_each(&mut cells);
+        cells
+    }
+
+    /// Its `count` values as an array, if they are all text or empty.
+    #[expect(unsafe_code, reason = "checking each view again would cost as much as making it")]
+    pub(crate) fn texts(&self, count: usize) -> Option<Utf8ViewArray> {
+        let (mut views, mut validity) = (Vec::with_capacity(count), BitmapBuilder::with_capacity(count));
+        let (bytes, mut offset) = (self.text.as_bytes(), 0);
+        u32::try_from(bytes.len()).ok()?;
+        for value in self.iter() {
+            let text = match value {
+                Value::Text(text) => Some(text.as_bytes()),
+                Value::Null => None,
+                _ => return None,
+            };
+            let length = text.map_or(0, <[u8]>::len);
+            views.push(match bytes[offset..].first_chunk() {
+                // One load and a mask take the place of a copy of unknown length.
+                Some(start) if cfg!(target_endian = "little") && length <= View::MAX_INLINE_SIZE as usize => {
+                    View::from((u128::from_le_bytes(*start) & ((1 << (8 * length)) - 1)) << 32 | length as u128)
+                }
+                _ => View::new_from_bytes(text.unwrap_or_default(), 0, offset as u32),
+            });
+            validity.push(text.is_some());
+            offset += length;
+        }
+        let (buffers, validity) = (vec![bytes.to_vec().into()].into(), validity.into_opt_validity());
+        // SAFETY: each view holds or points at one whole `str` of the one buffer, and is padded with zeros.
+        Some(unsafe {
+            Utf8ViewArray::new_unchecked(ArrowDataType::Utf8View, views.into(), buffers, validity, Some(offset), offset)
+        })
+    }
+
     /// The bytes it holds.
     pub(crate) fn size(&self) -> usize {
         self.packed.len() + self.text.len()
@@ -114,6 +154,13 @@ impl Cells {
     }
 }
 
+impl Visitor<'_> for &mut Cells {
+    #[inline(always)]
+    fn visit(&mut self, value: Value<'_>) {
+        self.push(value);
+    }
+}
+
 impl<'a> FromIterator<Value<'a>> for Cells {
     fn from_iter<I: IntoIterator<Item = Value<'a>>>(values: I) -> Self {
         let mut cells = Self::default();
@@ -140,17 +187,17 @@ impl<'a> Iter<'a> {
         Cells { packed: self.packed.into(), text: self.text.into() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn word(&mut self) -> Option<i64> {
         take(&mut self.packed).map(i64::from_le_bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     fn length(&mut self) -> Option<usize> {
         take(&mut self.packed).map(|bytes| u32::from_le_bytes(bytes) as usize)
     }
 
-    #[inline]
+    #[inline(always)]
     fn text(&mut self) -> Option<&'a str> {
         let length = self.length()?;
         let (text, rest) = self.text.split_at_checked(length)?;

@@ -2,8 +2,8 @@
 
 use polars::prelude::*;
 use polars_arrow::array::{
-    Array, BinaryViewArray, BooleanArray, MutableBinaryViewArray, MutableBooleanArray, MutablePrimitiveArray,
-    PrimitiveArray, Utf8ViewArray,
+    Array, BinaryViewArray, BooleanArray, MutableArray, MutableBinaryViewArray, MutableBooleanArray,
+    MutablePrimitiveArray, PrimitiveArray, Utf8ViewArray,
 };
 
 use super::{Type, Value};
@@ -88,6 +88,11 @@ pub(crate) fn valid<T: polars_arrow::types::NativeType>(array: &PrimitiveArray<T
     array.validity().is_none_or(|bits| bits.get_bit(row)).then(|| array.values()[row])
 }
 
+/// Takes values one by one. Unlike a closure, its method can be marked to be inlined into each loop that calls it.
+pub(crate) trait Visitor<'a> {
+    fn visit(&mut self, value: Value<'a>);
+}
+
 /// Reads the values of a Polars column one by one, without allocating.
 #[derive(Debug, Clone)]
 pub struct Values {
@@ -159,6 +164,28 @@ impl Values {
         (0..self.len).map(|row| self.get(row))
     }
 
+    /// Hands over all the values, in order. With a loop for each layout, it is quicker than [`Values::iter`].
+    #[inline(always)]
+    pub(crate) fn for_each<'a>(&'a self, mut take: impl Visitor<'a>) {
+        macro_rules! each {
+            ($array:expr, $value:expr) => {
+                for native in $array.iter() {
+                    take.visit(native.map_or(Value::Null, $value));
+                }
+            };
+        }
+        match (&self.data, self.ty, self.unit) {
+            (Data::Text(array), ..) => each!(array, Value::Text),
+            (Data::Boolean(array), ..) => each!(array, Value::Boolean),
+            (Data::Float(array), ..) => each!(array, |number| Value::Float(*number)),
+            (Data::Wide(array), Type::Decimal(_, scale), _) => each!(array, |digits| Value::Decimal(*digits, scale)),
+            (Data::Int(array), Type::Integer, _) => each!(array, |number| Value::Integer(*number)),
+            (Data::Int(array), Type::Date, _) => each!(array, |days| Value::Date(*days as i32)),
+            (Data::Int(array), Type::Timestamp, TimeUnit::Microseconds) => each!(array, |time| Value::Timestamp(*time)),
+            _ => (0..self.len).for_each(|row| take.visit(self.get(row))),
+        }
+    }
+
     /// Whether some time has digits beyond the microsecond.
     pub(crate) fn has_finer_digits(&self) -> bool {
         matches!((&self.data, self.unit), (Data::Int(array), TimeUnit::Nanoseconds)
@@ -167,7 +194,7 @@ impl Values {
 }
 
 #[derive(Debug)]
-enum Growing {
+pub(super) enum Growing {
     Null(usize),
     Boolean(MutableBooleanArray),
     Int(MutablePrimitiveArray<i64>),
@@ -180,8 +207,8 @@ enum Growing {
 /// Builds a Polars column of a given type from values.
 #[derive(Debug)]
 pub struct ColumnBuilder {
-    ty: Type,
-    growing: Growing,
+    pub(super) ty: Type,
+    pub(super) growing: Growing,
     spelling: String,
 }
 
@@ -239,6 +266,19 @@ impl ColumnBuilder {
                 }
                 array.push_value(&self.spelling);
             }
+        }
+    }
+
+    /// How many values it has.
+    pub(crate) fn len(&self) -> usize {
+        match &self.growing {
+            Growing::Null(len) => *len,
+            Growing::Boolean(array) => array.len(),
+            Growing::Int(array) => array.len(),
+            Growing::Wide(array) => array.len(),
+            Growing::Float(array) => array.len(),
+            Growing::Text(array) => array.len(),
+            Growing::Binary(array) => array.len(),
         }
     }
 

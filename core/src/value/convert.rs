@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::number::{self, Exact};
+use super::exact::{Exact, POWERS_OF_TEN};
+use super::number;
 use super::temporal::{self, DAYS, YEARS_FROM};
 use super::{DAY, Pattern, Type, Value, parse_boolean};
 use crate::names::trim;
@@ -97,7 +98,7 @@ impl Reading {
     }
 
     /// `value` as `ty`. For text the value comes back as it is, to be spelt by the column that takes it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn convert<'a>(&self, value: Value<'a>, ty: Type) -> Result<Value<'a>, Misfit> {
         if value.is_of(ty) { Ok(value) } else { self.change(value, ty).ok_or(Misfit) }
     }
@@ -214,7 +215,7 @@ impl<'a> Value<'a> {
     }
 
     /// Whether a column of this type takes it as it is.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_of(&self, ty: Type) -> bool {
         const MICROS: std::ops::Range<i64> = *DAYS.start() * DAY..(*DAYS.end() + 1) * DAY;
         match (*self, ty) {
@@ -223,7 +224,7 @@ impl<'a> Value<'a> {
             (Value::Integer(_), Type::Integer) | (Value::Float(_), Type::Float) => true,
             (Value::Boolean(_), Type::Boolean) | (Value::Binary(_), Type::Binary) => true,
             (Value::Decimal(digits, places), Type::Decimal(precision, scale)) => {
-                places == scale && digits.unsigned_abs() < number::POWERS_OF_TEN[usize::from(precision.min(38))] as u128
+                places == scale && digits.unsigned_abs() < POWERS_OF_TEN[usize::from(precision.min(38))] as u128
             }
             (Value::Date(days), Type::Date) => DAYS.contains(&days.into()),
             (Value::Timestamp(micros), Type::Timestamp) | (Value::TimestampUtc(micros), Type::TimestampUtc) => {
@@ -235,6 +236,18 @@ impl<'a> Value<'a> {
 }
 
 impl Value<'_> {
+    /// A decimal with no zeros at the end of its places, or as an integer if it has none left.
+    #[inline]
+    pub fn trimmed(self) -> Option<Value<'static>> {
+        Exact::of(self)?.value()
+    }
+
+    /// The float that is spelt with the same digits as this number, if there is one.
+    #[inline]
+    pub fn as_spelt_float(self) -> Option<f64> {
+        Exact::of(self)?.spelt_float()
+    }
+
     /// Whether it is a date or timestamp after, or before, all others.
     #[inline]
     pub fn is_infinite(&self) -> bool {

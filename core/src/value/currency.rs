@@ -18,3 +18,8 @@ pub(super) fn currency(word: &str) -> Option<&str> {
     let synonym = SYNONYMS.iter().find(|(spelling, _)| *spelling == word).map(|(_, sign)| *sign);
     synonym.or_else(|| WORDS.contains(&word).then_some(word))
 }
+
+/// The spellings that may start with a letter.
+pub(super) fn words() -> impl Iterator<Item = &'static str> {
+    SYNONYMS.iter().map(|(spelling, _)| *spelling).chain(WORDS)
+}

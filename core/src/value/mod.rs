@@ -5,9 +5,11 @@ mod cells;
 mod column;
 mod convert;
 mod currency;
+mod exact;
 mod months;
 pub(crate) mod number;
 mod pattern;
+pub(crate) mod plain;
 mod spell;
 pub(crate) mod temporal;
 mod types;
@@ -15,10 +17,12 @@ mod types;
 pub(crate) use boolean::{Certainty, parse_boolean};
 pub(crate) use cells::Cells;
 pub use column::{ColumnBuilder, Values, convert_column};
-pub(crate) use column::{Data, constant, valid};
+pub(crate) use column::{Data, Visitor, constant, valid};
 pub use convert::{DateOrder, DecimalMark};
 pub(crate) use convert::{Misfit, Reading, is_guid, is_placeholder};
+pub(crate) use exact::Exact;
 pub use pattern::Pattern;
+pub(crate) use plain::is_word;
 pub(crate) use types::Inferred;
 pub use types::Type;
 
@@ -72,18 +76,24 @@ impl Value<'_> {
     /// About the number that a cell shows, with a decimal point and with a decimal comma.
     #[inline]
     pub fn as_figure(&self) -> [Option<f64>; 2] {
-        let exact = match self {
+        let bare = match self {
             Value::Float(number) => return [Some(*number); 2],
+            Value::Text(text) => number::Bare::parse(text).and_then(number::Bare::figures),
+            _ => None,
+        };
+        bare.unwrap_or_else(|| self.as_any_figure())
+    }
+
+    fn as_any_figure(&self) -> [Option<f64>; 2] {
+        let exact = match self {
             Value::Text(text) => match number::Written::parse(crate::names::trim(text)) {
-                Some(written) if written.is_plain => {
-                    return [written.read(DecimalMark::Point).map(number::Exact::approximate); 2];
-                }
+                Some(written) if written.is_plain => [written.read(DecimalMark::Point); 2],
                 Some(written) => [DecimalMark::Point, DecimalMark::Comma].map(|mark| written.read(mark)),
                 None => [None; 2],
             },
-            _ => [number::Exact::of(*self); 2],
+            _ => [Exact::of(*self); 2],
         };
-        exact.map(|number| number.map(number::Exact::approximate))
+        exact.map(|number| number.map(Exact::approximate))
     }
 
     /// Whether a cell is a date or a time, in any spelling.

@@ -1,164 +1,53 @@
-//! Exact numbers, and the ways people write them.
+//! The ways people write numbers.
 
 use super::currency::currency;
-use super::{DecimalMark, Value, is_guid};
+use super::exact::{Exact, shifted};
+use super::{DecimalMark, is_guid};
 use crate::names::trim;
 
-/// The most digits that a decimal holds.
-pub(crate) const MAX_DIGITS: u8 = 38;
-
-/// The most digits that a float is sure to give back.
-const FLOAT_DIGITS: i32 = 15;
-
-pub(super) const POWERS_OF_TEN: [i128; MAX_DIGITS as usize + 1] = {
-    let (mut powers, mut at) = ([1; MAX_DIGITS as usize + 1], 1);
-    while at < powers.len() {
-        powers[at] = powers[at - 1] * 10;
-        at += 1;
-    }
-    powers
-};
-
-/// Those that a float holds exactly.
-const FLOAT_POWERS: [f64; 23] = {
-    let (mut powers, mut at) = ([1.0; 23], 1);
-    while at < powers.len() {
-        powers[at] = POWERS_OF_TEN[at] as f64;
-        at += 1;
-    }
-    powers
-};
-
-/// `digits × 10^exponent`, with no trailing zero in `digits`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Exact {
-    digits: i128,
-    exponent: i32,
+/// A number as programs write it, such as `-12.50`: only digits, with perhaps a minus sign and a point.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Bare {
+    pub digits: i64,
+    /// How many of them follow the point.
+    pub places: u8,
 }
 
-impl Exact {
-    #[inline]
-    fn new(mut digits: i128, mut exponent: i32) -> Self {
-        if digits == 0 {
-            return Self { digits, exponent: 0 };
+impl Bare {
+    #[inline(always)]
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let (negative, figures) = match text.as_bytes() {
+            [b'-', figures @ ..] => (true, figures),
+            figures => (false, figures),
+        };
+        if !(1..=24).contains(&figures.len()) {
+            return None;
         }
-        // Dividing 128-bit numbers is slow, and nearly all numbers are small.
-        if let Ok(mut small) = i64::try_from(digits) {
-            while small % 10 == 0 {
-                (small, exponent) = (small / 10, exponent + 1);
-            }
-            return Self { digits: small.into(), exponent };
-        }
-        while digits % 10 == 0 {
-            (digits, exponent) = (digits / 10, exponent + 1);
-        }
-        Self { digits, exponent }
-    }
-
-    /// A number's exact value. A float stands for the shortest decimal that gives it back.
-    #[inline]
-    pub(crate) fn of(value: Value<'_>) -> Option<Self> {
-        match value {
-            Value::Integer(number) => Some(Self::new(number.into(), 0)),
-            Value::Decimal(digits, scale) => Some(Self::new(digits, -i32::from(scale))),
-            Value::Float(number) => Self::of_float(number),
-            _ => None,
-        }
-    }
-
-    fn of_float(number: f64) -> Option<Self> {
-        for (scale, power) in (0..).zip(&FLOAT_POWERS[..7]) {
-            let digits = (number * power + 0.5_f64.copysign(number)) as i64;
-            if digits.unsigned_abs() < 10_u64.pow(FLOAT_DIGITS as u32) && digits as f64 / power == number {
-                return Some(Self::new(digits.into(), -scale));
+        let (mut digits, mut places) = (0, 0);
+        for (at, byte) in figures.iter().enumerate() {
+            match byte {
+                b'0'..=b'9' if digits < 10_i64.pow(17) => digits = digits * 10 + i64::from(byte - b'0'),
+                b'.' if places == 0 && at > 0 && at + 1 < figures.len() => places = (figures.len() - at - 1) as u8,
+                _ => return None,
             }
         }
-        Self::of_scientific(&format!("{number:e}"))
-    }
-
-    /// A float to so many significant digits.
-    pub(crate) fn rounded(number: f64, digits: usize) -> Option<Self> {
-        Self::of_scientific(&format!("{number:.*e}", digits.saturating_sub(1)))
-    }
-
-    fn of_scientific(text: &str) -> Option<Self> {
-        Written::parse(text)?.read(DecimalMark::Point)
+        Some(Self { digits: if negative { -digits } else { digits }, places })
     }
 
     #[inline]
-    fn significant_digits(self) -> i32 {
-        let magnitude = self.digits.unsigned_abs();
-        let log = u64::try_from(magnitude).map_or_else(|_| magnitude.checked_ilog10(), u64::checked_ilog10);
-        log.map_or(0, |log| log as i32 + 1)
+    pub(crate) fn exact(self) -> Exact {
+        Exact::new(self.digits.into(), -i32::from(self.places))
     }
 
-    /// The nearest float, if one operation on two exact floats gives it.
+    /// About its value with a decimal point and with a decimal comma, as [`Written::read`] takes it.
     #[inline]
-    fn short_float(self) -> Option<f64> {
-        let digits = i64::try_from(self.digits).ok().filter(|digits| digits.unsigned_abs() < 10_u64.pow(15))? as f64;
-        let power = FLOAT_POWERS.get(self.exponent.unsigned_abs() as usize)?;
-        Some(if self.exponent < 0 { digits / power } else { digits * power })
-    }
-
-    /// A float that is near it.
-    #[inline]
-    pub(crate) fn approximate(self) -> f64 {
-        self.short_float().unwrap_or_else(|| self.digits as f64 * 10_f64.powi(self.exponent))
-    }
-
-    #[inline]
-    pub(crate) fn whole_digits(self) -> i32 {
-        (self.significant_digits() + self.exponent).max(0)
-    }
-
-    /// Whether it is more than 1, or less than -1.
-    #[inline]
-    pub(crate) fn is_above_one(self) -> bool {
-        self.whole_digits() > 0 && (self.digits.abs(), self.exponent) != (1, 0)
-    }
-
-    /// The digits when `scale` of them follow the point, if none is lost.
-    #[inline]
-    pub(crate) fn scaled(self, scale: u8) -> Option<i128> {
-        match usize::try_from(self.exponent + i32::from(scale)).ok()? {
-            0 => Some(self.digits),
-            shift => self.digits.checked_mul(*POWERS_OF_TEN.get(shift)?),
+    pub(super) fn figures(self) -> Option<[Option<f64>; 2]> {
+        let power = super::exact::FLOAT_POWERS.get(usize::from(self.places))?;
+        match self.places {
+            0 => Some([Some(self.digits as f64); 2]),
+            3 => None,
+            _ => Some([Some(self.digits as f64 / power), None]),
         }
-    }
-
-    /// The float that gives these digits back, if there is one.
-    #[inline]
-    pub(crate) fn float(self) -> Option<f64> {
-        self.short_float().or_else(|| {
-            let float: f64 = format!("{}e{}", self.digits, self.exponent).parse().ok()?;
-            let digits = self.significant_digits();
-            let is_short = digits <= FLOAT_DIGITS && float.is_normal();
-            (is_short || Self::rounded(float, digits as usize) == Some(self)).then_some(float)
-        })
-    }
-
-    /// Whether a float would be spelt with the same digits.
-    #[inline]
-    pub(crate) fn fits_float(self) -> bool {
-        match self.significant_digits() {
-            ..=FLOAT_DIGITS => true,
-            18.. => false,
-            _ => self.float().is_some_and(|float| Self::of_float(float) == Some(self)),
-        }
-    }
-
-    /// The narrowest value that holds it.
-    #[inline]
-    pub(crate) fn value(self) -> Option<Value<'static>> {
-        let scale = (-self.exponent).max(0);
-        if self.whole_digits() + scale > MAX_DIGITS.into() {
-            return self.float().map(Value::Float);
-        }
-        let digits = self.scaled(scale as u8)?;
-        Some(match i64::try_from(digits) {
-            Ok(whole) if scale == 0 => Value::Integer(whole),
-            _ => Value::Decimal(digits, scale as u8),
-        })
     }
 }
 
@@ -168,8 +57,7 @@ pub(crate) struct Written<'a> {
     figures: &'a str,
     negative: bool,
     exponent: i32,
-    /// If it is only digits with perhaps a point: those digits, and how many follow the point.
-    bare: Option<(i64, u8)>,
+    bare: Option<Bare>,
     /// A currency or percent sign.
     pub unit: Option<&'a str>,
     /// Whether it is more likely a code, such as `007`, `2E10` or `+4420794600`, whose spelling matters.
@@ -239,34 +127,23 @@ impl<'a> Written<'a> {
         Self::parse_bare(text).or_else(|| Self::parse_any(text))
     }
 
-    /// Numbers as programs write them, such as `-12.50`, in one pass.
     #[inline]
     fn parse_bare(text: &'a str) -> Option<Self> {
-        let figures = text.strip_prefix('-').unwrap_or(text);
-        if !(1..=18).contains(&figures.len()) {
-            return None;
-        }
-        let (mut digits, mut places) = (0, 0);
-        for (at, byte) in figures.bytes().enumerate() {
-            match byte {
-                b'0'..=b'9' => digits = digits * 10 + i64::from(byte - b'0'),
-                b'.' if places == 0 && at > 0 && at + 1 < figures.len() => places = (figures.len() - at - 1) as u8,
-                _ => return None,
-            }
-        }
-        let negative = figures.len() < text.len();
+        let (bare, figures) = (Bare::parse(text)?, text.trim_start_matches('-'));
         Some(Self {
-            negative,
-            bare: Some((if negative { -digits } else { digits }, places)),
+            negative: figures.len() < text.len(),
+            bare: Some(bare),
             code_like: matches!(figures.as_bytes(), [b'0', b'0'..=b'9', ..]),
-            is_plain: places == 0,
+            is_plain: bare.places == 0,
             ..Self::plain(figures)
         })
     }
 
     fn parse_any(text: &'a str) -> Option<Self> {
         let bytes = text.as_bytes();
-        if is_guid(text) {
+        // A currency has at most three letters.
+        let is_prose = bytes.last_chunk::<4>().is_some_and(|end| end.iter().all(u8::is_ascii_alphabetic));
+        if is_prose || is_guid(text) {
             return None;
         }
         if bytes.iter().all(u8::is_ascii_digit) {
@@ -344,7 +221,7 @@ impl<'a> Written<'a> {
     /// How many digits follow the decimal mark, zeros included.
     #[inline]
     pub(crate) fn places(&self, mark: DecimalMark) -> usize {
-        if let Some((_, places)) = self.bare {
+        if let Some(Bare { places, .. }) = self.bare {
             return if mark == DecimalMark::Point { places.into() } else { 0 };
         }
         let fraction = self.figures.rsplit_once(mark.as_char()).filter(|_| !self.is_scientific);
@@ -355,10 +232,8 @@ impl<'a> Written<'a> {
     #[inline]
     pub(crate) fn read(&self, mark: DecimalMark) -> Option<Exact> {
         match (self.bare, mark) {
-            (Some((digits, places @ 0)), _) | (Some((digits, places)), DecimalMark::Point) => {
-                Some(Exact::new(digits.into(), -i32::from(places)))
-            }
-            (Some((_, ..=2 | 4..)), DecimalMark::Comma) => None,
+            (Some(bare @ Bare { places: 0, .. }), _) | (Some(bare), DecimalMark::Point) => Some(bare.exact()),
+            (Some(Bare { places: ..=2 | 4.., .. }), DecimalMark::Comma) => None,
             _ => self.read_grouped(mark),
         }
     }
@@ -374,8 +249,7 @@ impl<'a> Written<'a> {
                     if digit == 0 {
                         zeros += u32::from(digits != 0);
                     } else {
-                        digits =
-                            digits.checked_mul(*POWERS_OF_TEN.get(zeros as usize + 1)?)?.checked_add(digit.into())?;
+                        digits = shifted(digits, zeros as usize + 1)? + i128::from(digit);
                         zeros = 0;
                     }
                     match &mut fraction {

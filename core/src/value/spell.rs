@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use chrono::{Datelike, NaiveDate};
 
-use super::number::Exact;
+use super::exact::Exact;
 use super::{DAY, SECOND, Value};
 
 impl Value<'_> {

@@ -3,7 +3,7 @@
 use chrono::NaiveDate;
 
 use super::months::{self, MONTHS};
-use super::{DAY, DateOrder, SECOND, Value, is_guid};
+use super::{DAY, DateOrder, Exact, SECOND, Value, is_guid};
 
 /// The days from year 1 to year 9999, counted from 1970.
 pub(crate) const DAYS: std::ops::RangeInclusive<i64> = -719_162..=2_932_896;
@@ -14,7 +14,7 @@ pub(crate) const YEARS_FROM: i32 = 1950;
 /// Excel's numbers for the days from 1950 to 2099.
 const SERIALS: std::ops::Range<f64> = 18_264.0..73_051.0;
 
-const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
+pub(super) const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
 pub(super) fn full_year(short: i64, years_from: i32) -> i64 {
     i64::from(years_from) + (short - i64::from(years_from)).rem_euclid(100)
@@ -25,6 +25,11 @@ pub(crate) fn of_serial(number: f64) -> Option<Value<'static>> {
     // Text keeps five places of a day, which is about a second.
     let seconds = SERIALS.contains(&number).then(|| ((number - 25_569.0) * 86_400.0).round() as i64)?;
     Some(Value::Timestamp(seconds * SECOND))
+}
+
+#[inline]
+pub(crate) fn of_exact_serial(number: Exact) -> Option<Value<'static>> {
+    (number.whole_digits() == 5).then(|| of_serial(number.approximate()))?
 }
 
 /// Text in the shape of a date or time, before the order of day and month is known.
@@ -74,13 +79,14 @@ impl Written {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn digits(bytes: &[u8]) -> Option<u32> {
     bytes.iter().try_fold(0, |number, byte| byte.is_ascii_digit().then(|| number * 10 + u32::from(byte - b'0')))
 }
 
 /// Dates and times as programs write them, such as `2025-03-04T05:06:07.250Z`, whose parts have fixed places.
-fn parse_iso(text: &[u8]) -> Option<Value<'static>> {
+#[inline(always)]
+pub(crate) fn parse_iso(text: &[u8]) -> Option<Value<'static>> {
     let (date @ [_, _, _, _, b'-', _, _, b'-', _, _], rest) = text.split_first_chunk()? else { return None };
     let year = digits(&date[..4]).filter(|year| *year > 0)?;
     let days = NaiveDate::from_ymd_opt(year as i32, digits(&date[5..7])?, digits(&date[8..])?)?.to_epoch_days();

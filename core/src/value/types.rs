@@ -6,7 +6,7 @@ use std::str::FromStr;
 use polars::prelude::{DataType, TimeUnit, TimeZone};
 use serde::{Deserialize, Serialize};
 
-use super::number::{Exact, MAX_DIGITS};
+use super::exact::{Exact, MAX_DIGITS};
 use super::{DAY, Value};
 use crate::{Error, names};
 

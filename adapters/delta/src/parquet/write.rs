@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use deltalake_core::arrow::array::ArrayRef;
+use deltalake_core::arrow::array::{Array, ArrayRef, UInt32Array};
+use deltalake_core::arrow::compute::take;
+use deltalake_core::arrow::row::{RowConverter, SortField};
 use deltalake_core::parquet::arrow::ArrowWriter;
 use deltalake_core::parquet::arrow::arrow_writer::{
     ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
@@ -13,6 +15,7 @@ use deltalake_core::parquet::column::writer::ColumnCloseResult;
 use deltalake_core::parquet::file::metadata::ColumnChunkMetaData;
 use deltalake_core::parquet::file::properties::{EnabledStatistics, WriterProperties};
 use deltalake_core::parquet::file::writer::SerializedFileWriter;
+use hashbrown::HashSet;
 use landfall_core::Result;
 use rayon::prelude::*;
 
@@ -39,13 +42,38 @@ pub(crate) struct Writer {
     encoders: ArrowRowGroupWriterFactory,
 }
 
+/// Whether a sample is so diverse that the column is likely to have tens of thousands of values.
+fn seldom_repeats(column: &ArrayRef) -> bool {
+    const SAMPLE: usize = 2048;
+    let distinct = || {
+        let rows: UInt32Array = (0..SAMPLE).map(|at| (at * column.len() / SAMPLE) as u32).collect();
+        let converter = RowConverter::new(vec![SortField::new(column.data_type().clone())]).ok()?;
+        let sample = converter.convert_columns(&[take(column, &rows, None).ok()?]).ok()?;
+        let filled = sample.iter().zip(rows.values()).filter(|(_, row)| column.is_valid(**row as usize));
+        let filled: Vec<_> = filled.map(|(value, _)| value.data()).collect();
+        let (count, distinct) = (filled.len(), filled.into_iter().collect::<HashSet<_>>().len());
+        Some(count > SAMPLE / 2 && 50 * distinct > 49 * count)
+    };
+    column.len() >= 8 * SAMPLE && distinct() == Some(true)
+}
+
 impl Writer {
     pub(crate) fn new(layout: Arc<Layout>) -> Result<Self> {
-        let properties = WriterProperties::builder()
+        Self::for_values(layout, &[])
+    }
+
+    /// A writer for columns like these, if they are given. A dictionary is not tried for one that seldom repeats.
+    pub(crate) fn for_values(layout: Arc<Layout>, columns: &[ArrayRef]) -> Result<Self> {
+        let mut properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
             // A copied column brings no page index, and a file must have one for all its columns or for none.
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_offset_index_disabled(true);
+        for (field, at) in layout.file_schema().fields().iter().zip(layout.written()) {
+            if columns.get(at).is_some_and(seldom_repeats) {
+                properties = properties.set_column_dictionary_enabled(vec![field.name().clone()].into(), false);
+            }
+        }
         let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
         let writer = ArrowWriter::try_new_with_options(Vec::new(), layout.file_schema(), options).map_err(broken)?;
         let (file, encoders) = writer.into_serialized_writer().map_err(broken)?;

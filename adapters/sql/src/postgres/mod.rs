@@ -281,14 +281,18 @@ impl<'a> FromSql<'a> for Raw<'a> {
 
 impl Chunk for Vec<Row> {
     fn decode(&self, take: &mut dyn FnMut(&[Value<'_>]) -> Result<()>) -> Result<Vec<usize>> {
-        let mut spellings = vec![[0; size_of::<wire::Spelling>()]; self.first().map_or(0, Row::len)];
-        for row in self {
-            let mut values = Vec::with_capacity(row.len());
-            for ((index, column), spelling) in row.columns().iter().enumerate().zip(&mut spellings) {
-                let raw: Option<Raw<'_>> = row.try_get(index).map_err(failed)?;
-                values.push(raw.map_or(Value::Null, |raw| wire::decode(raw.0, column.type_(), spelling)));
+        const ROWS_AT_ONCE: usize = 64;
+        let width = self.first().map_or(0, Row::len);
+        let mut spellings = vec![[0; size_of::<wire::Spelling>()]; width * ROWS_AT_ONCE];
+        for rows in self.chunks(ROWS_AT_ONCE) {
+            let (mut values, mut spellings) = (Vec::with_capacity(width * rows.len()), spellings.iter_mut());
+            for row in rows {
+                for ((index, column), spelling) in row.columns().iter().enumerate().zip(&mut spellings) {
+                    let raw: Option<Raw<'_>> = row.try_get(index).map_err(failed)?;
+                    values.push(raw.map_or(Value::Null, |raw| wire::decode(raw.0, column.type_(), spelling)));
+                }
             }
-            take(&values)?;
+            (0..rows.len()).try_for_each(|row| take(&values[row * width..][..width]))?;
         }
         Ok(Vec::new())
     }

@@ -14,7 +14,7 @@ const EPOCH: i64 = EPOCH_DAYS as i64 * DAY;
 pub(super) const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 
 /// A value's bytes, without their length.
-#[inline]
+#[inline(always)]
 pub(super) fn encode(value: Value<'_>, ty: Type, out: &mut Vec<u8>) {
     match value {
         Value::Null | Value::Error(_) => {}
@@ -39,7 +39,7 @@ pub(super) fn encode(value: Value<'_>, ty: Type, out: &mut Vec<u8>) {
 }
 
 /// A field of a COPY row.
-#[inline]
+#[inline(always)]
 pub(super) fn encode_field(value: Value<'_>, ty: Type, out: &mut Vec<u8>) {
     let at = out.len();
     out.put_i32(-1);
@@ -51,18 +51,20 @@ pub(super) fn encode_field(value: Value<'_>, ty: Type, out: &mut Vec<u8>) {
 }
 
 /// A `numeric` is digits in base 10,000, the power of the first, a sign and the number of places to show.
-fn encode_numeric(digits: i128, mut scale: u8, out: &mut Vec<u8>) {
-    let mut rest = digits.unsigned_abs();
+fn encode_numeric(digits: i128, scale: u8, out: &mut Vec<u8>) {
     // A column with a scale pads the zeros again. In one without, they would show when a row was written.
-    while scale > 0 && rest.is_multiple_of(10) {
-        (rest, scale) = (rest / 10, scale - 1);
-    }
+    let (mut rest, scale) = match Value::Decimal(digits, scale).trimmed() {
+        Some(Value::Integer(whole)) => (whole.unsigned_abs().into(), 0),
+        Some(Value::Decimal(digits, scale)) => (digits.unsigned_abs(), scale),
+        _ => (digits.unsigned_abs(), scale),
+    };
     let (mut groups, mut count) = ([0_i16; 12], 0);
     // The lowest group is padded, so that the point falls between two groups.
-    let mut unit = 10_u128.pow(u32::from((scale + 3) % 4 + 1));
+    let mut unit = 10_u32.pow(u32::from((scale + 3) % 4 + 1));
     while rest > 0 {
-        groups[count] = (rest % unit * (10_000 / unit)) as i16;
-        (rest, unit, count) = (rest / unit, 10_000, count + 1);
+        let higher = rest / u128::from(unit);
+        groups[count] = ((rest - higher * u128::from(unit)) as u32 * (10_000 / unit)) as i16;
+        (rest, unit, count) = (higher, 10_000, count + 1);
     }
     out.put_i16(count as i16);
     out.put_i16(count as i16 - 1 - i16::from(scale.div_ceil(4)));
@@ -105,7 +107,7 @@ fn spelt<'a>(room: &'a mut Spelling, text: std::fmt::Arguments<'_>) -> Option<Va
 }
 
 /// A value from its bytes.
-#[inline]
+#[inline(always)]
 pub(super) fn decode<'a>(mut bytes: &'a [u8], ty: &PgType, spelling: &'a mut Spelling) -> Value<'a> {
     let moment = |micros: i64, wrap: fn(i64) -> Value<'static>| match micros {
         i64::MIN | i64::MAX => wrap(micros.max(-i64::MAX)),

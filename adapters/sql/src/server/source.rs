@@ -143,12 +143,12 @@ async fn read(
     mut sender: mpsc::Sender<Batch>,
 ) -> Result<()> {
     let (mut chunks, mut lines) = (connection.query(&sql, parameter).await?, 0);
-    let fields = batch.fields().to_vec();
+    let (fields, mut next) = (batch.fields().to_vec(), chunks.try_next().await?);
     loop {
         if sender.send(batch).await.is_err() {
             return Ok(());
         }
-        let Some(chunk) = chunks.try_next().await? else { break };
+        let Some(chunk) = next.take() else { break };
         let fields = fields.clone();
         let decode = move || {
             let mut batch = Batch::new(fields.clone());
@@ -160,7 +160,8 @@ async fn read(
             finer.into_iter().for_each(|column| batch.note_finer_digits(&fields[column].name));
             Ok((batch, lines))
         };
-        (batch, lines) = workers.run(decode).await?;
+        // The server goes on sending while these rows are decoded.
+        ((batch, lines), next) = futures::try_join!(workers.run(decode), chunks.try_next())?;
     }
     drop(chunks);
     if has_begun {

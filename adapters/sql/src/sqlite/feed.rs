@@ -35,7 +35,7 @@ pub(super) struct Block {
 }
 
 impl Block {
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, value: ValueRef<'_>) {
         let mut keep = |bytes: &[u8]| {
             self.bytes.extend_from_slice(bytes);

@@ -94,10 +94,6 @@ fn begin(path: &Path, table: &str, access: Access) -> Result<Connection> {
     let db = open(path, access)?;
     let start = || {
         db.busy_timeout(Duration::from_millis(200))?;
-        if access == Access::Write && db.pragma_query_value(None, "page_count", |row| row.get::<_, i64>(0))? == 0 {
-            // With a write-ahead log, readers and the writer do not wait for each other. It lasts with the file.
-            db.pragma_update(None, "journal_mode", "wal")?;
-        }
         // Dropping a table deletes its rows first, so in a rebuild, enforced keys would cascade into the user's tables.
         let enforces = "SELECT NOT EXISTS (SELECT 1 FROM pragma_table_info(?1) WHERE name = ?2) OR EXISTS (SELECT 1 FROM pragma_foreign_key_list(?1))";
         let enforces: bool = db.query_row(enforces, [table, LOAD_ID], |row| row.get(0))?;
@@ -130,6 +126,7 @@ impl Engine for Sqlite {
                     patience::attach(&leash.0, &mut db, options.busy_timeout)?;
                     let session = Session {
                         patience: leash.0.clone(),
+                        is_new: std::fs::metadata(&self.path).is_ok_and(|file| file.len() == 0),
                         db,
                         on_definition: options.on_definition.clone(),
                         definitions: RefCell::default(),
@@ -170,6 +167,8 @@ struct Session {
     /// Those of each part that has been described.
     quirks: HashMap<Part, HashMap<String, Quirks>>,
     needs_index: bool,
+    /// Whether the file had nothing in it.
+    is_new: bool,
     on_definition: Observer,
     patience: Arc<Patience>,
     /// The statements that have changed definitions, to begin again with.
@@ -189,6 +188,20 @@ impl Session {
     fn target<'a>(&'a self, name: &'a str, table: &'a Table) -> Target<'a> {
         static NONE: std::sync::LazyLock<HashMap<String, Quirks>> = std::sync::LazyLock::new(HashMap::new);
         Target { session: self, db: &self.db, name, table, quirks: self.quirks.get(&table.part).unwrap_or(&NONE) }
+    }
+
+    /// A new file then gets a write-ahead log, with which readers and the writer do not wait for each other. With it
+    /// from the start, the first load would write every page twice.
+    fn commit(&self) -> rusqlite::Result<()> {
+        if !self.is_new {
+            return self.db.execute_batch("COMMIT");
+        }
+        // The lock is kept, so that nobody can come in between.
+        self.db.execute_batch("PRAGMA locking_mode = EXCLUSIVE; COMMIT")?;
+        if let Err(error) = self.db.pragma_update(None, "journal_mode", "wal") {
+            tracing::warn!(%error, "the new SQLite file has no write-ahead log");
+        }
+        Ok(())
     }
 
     fn has_triggers(&self, name: &str) -> Result<bool> {
@@ -310,6 +323,6 @@ impl Transaction for SqliteTransaction {
     }
 
     async fn commit(self: Box<Self>) -> Result<()> {
-        self.with(Part::Rows, |session, _| session.db.execute_batch("COMMIT").map_err(failed)).await
+        self.with(Part::Rows, |session, _| session.commit().map_err(failed)).await
     }
 }

@@ -97,7 +97,7 @@ impl Quirks {
 }
 
 /// A decimal as one of SQLite's numbers, if one gives all its digits back.
-#[inline]
+#[inline(always)]
 fn as_number(decimal: Value<'_>) -> Option<ValueRef<'static>> {
     const EXACT_DIGITS: u32 = 15;
     let Value::Decimal(digits, scale) = decimal else { return None };
@@ -110,17 +110,14 @@ fn as_number(decimal: Value<'_>) -> Option<ValueRef<'static>> {
             ValueRef::Real(digits as f64 / unit as f64)
         });
     }
-    match (decimal.convert(Type::Integer), decimal.convert(Type::Float)) {
-        (Some(Value::Integer(number)), _) => Some(ValueRef::Integer(number)),
-        (_, Some(float @ Value::Float(number))) if float.to_string() == decimal.to_string() => {
-            Some(ValueRef::Real(number))
-        }
-        _ => None,
+    match decimal.trimmed()? {
+        Value::Integer(number) => Some(ValueRef::Integer(number)),
+        trimmed => trimmed.as_spelt_float().map(ValueRef::Real),
     }
 }
 
 /// A value as SQLite takes it. `spelling` is room for its text.
-#[inline]
+#[inline(always)]
 pub(super) fn write<'a>(
     value: Value<'a>,
     column: &ColumnDef,
@@ -157,7 +154,7 @@ pub(super) fn write<'a>(
 }
 
 /// A stored value, before it is converted to its column's type.
-#[inline]
+#[inline(always)]
 pub(super) fn read(stored: ValueRef<'_>, ty: Type) -> Value<'_> {
     match stored {
         ValueRef::Null => Value::Null,

@@ -30,6 +30,15 @@ impl Record {
         self.spans.iter().map(|(text, range)| &self.texts[*text][range.clone()])
     }
 
+    /// Appends its text, and the place there of its first `count` cells.
+    pub(super) fn append_to(&self, text: &mut String, spans: &mut Vec<[usize; 2]>, count: usize) {
+        let starts = [text.len(), text.len() + self.texts[0].len()];
+        text.extend(self.texts.iter().map(String::as_str));
+        spans.extend(
+            self.spans.iter().take(count).map(|(at, range)| [starts[*at] + range.start, starts[*at] + range.end]),
+        );
+    }
+
     /// The number of cells up to the last filled one.
     pub(super) fn extent(&self) -> usize {
         self.cells().rposition(|cell| !landfall_core::names::trim(cell).is_empty()).map_or(0, |last| last + 1)
@@ -85,7 +94,7 @@ impl Splitter {
     }
 
     /// The span of a cell's content, which is copied to `out` if it has escapes.
-    #[inline]
+    #[inline(always)]
     fn unescaped(
         &self,
         text: &str,

@@ -33,7 +33,7 @@ pub(crate) struct Book {
     limits: Limits,
     /// The bytes that it has unfolded to so far.
     spent: u64,
-    xlsx: unfold::Xlsx,
+    xlsx: Option<unfold::Xlsx>,
     ods: Vec<OdsSheet>,
     pub(super) tables: Vec<ExcelTable>,
     /// Whether it has Excel tables whose ranges are not known.
@@ -89,8 +89,8 @@ impl Book {
             let ods = unfold::ods(zip.by_name("content.xml").map_err(damaged)?, &limits)?;
             return Ok(Self { ods, ..Self::of(Sheets::Ods(Ods::new(file).map_err(damaged)?), limits) });
         }
-        let parts = unfold::xlsx(&mut zip, &limits)?;
-        let book = |reader| Self { spent: parts.held, xlsx: parts, ..Self::of(reader, limits) };
+        let parts = unfold::Xlsx::open(zip.clone(), &limits)?;
+        let book = |reader| Self { spent: parts.held, xlsx: Some(parts), ..Self::of(reader, limits) };
         if is_binary {
             return Ok(Self { has_unread_tables: has_tables, ..book(Sheets::Xlsb(Xlsb::new(file).map_err(damaged)?)) });
         }
@@ -162,7 +162,20 @@ impl Book {
         };
         let mut grid = Grid::new(from_1904, self.spent, self.limits);
         let merges = match reader {
-            Sheets::Xlsx(book) => read_xlsx(book, sheet, self.xlsx, &mut grid)?,
+            Sheets::Xlsx(book) => {
+                let (parts, limits, mut marks) = (&mut self.xlsx, &self.limits, Ok(None));
+                let has_empty = rayon::in_place_scope(|scope| {
+                    scope.spawn(|_| marks = parts.as_mut().map(|parts| parts.marks(limits)).transpose());
+                    read_xlsx(book, sheet, &mut grid)
+                });
+                let marks = marks?.unwrap_or_default();
+                read_xlsx_marks(
+                    book,
+                    sheet,
+                    unfold::Marks { has_formulas: has_empty? && marks.has_formulas, ..marks },
+                    &mut grid,
+                )?
+            }
             Sheets::Xlsb(book) => {
                 let mut cells = book.worksheet_cells_reader(sheet).map_err(damaged)?;
                 while let Some(cell) = cells.next_cell().map_err(damaged)? {
@@ -194,13 +207,8 @@ impl Book {
     }
 }
 
-/// Reads a sheet's cells, and returns its merged ones.
-fn read_xlsx(
-    book: &mut Xlsx<Cursor<Bytes>>,
-    sheet: &str,
-    parts: unfold::Xlsx,
-    grid: &mut Grid,
-) -> Result<Vec<Dimensions>> {
+/// Reads a sheet's cells, and says whether some have no value.
+fn read_xlsx(book: &mut Xlsx<Cursor<Bytes>>, sheet: &str, grid: &mut Grid) -> Result<bool> {
     let mut cells = book.worksheet_cells_reader(sheet).map_err(damaged)?;
     // The format `0000` shows 580 as the code 0580, and a text export has it so.
     let zeros = |style: &calamine::Style| {
@@ -219,9 +227,17 @@ fn read_xlsx(
             (value, _) => grid.push(cell.get_position(), value)?,
         }
     }
-    drop(cells);
-    // The library gives a cell's style or its formula, and the merged cells, each in a pass of its own.
-    if has_empty && parts.has_formulas {
+    Ok(has_empty)
+}
+
+/// Adds a sheet's formulas that have no result, and returns its merged cells. The library needs a pass for each.
+fn read_xlsx_marks(
+    book: &mut Xlsx<Cursor<Bytes>>,
+    sheet: &str,
+    marks: unfold::Marks,
+    grid: &mut Grid,
+) -> Result<Vec<Dimensions>> {
+    if marks.has_formulas {
         let mut cells = book.worksheet_cells_reader(sheet).map_err(damaged)?;
         while let Some(cell) = cells.next_cell_with_formula_metadata().map_err(damaged)? {
             if cell.formula.is_some() && cell.value == DataRef::Empty {
@@ -229,7 +245,7 @@ fn read_xlsx(
             }
         }
     }
-    if parts.has_merges { book.merge_cells_by_sheet_name(sheet).map_err(damaged) } else { Ok(Vec::new()) }
+    if marks.has_merges { book.merge_cells_by_sheet_name(sheet).map_err(damaged) } else { Ok(Vec::new()) }
 }
 
 fn read_dense(range: &calamine::Range<Data>, grid: &mut Grid) -> Result<()> {

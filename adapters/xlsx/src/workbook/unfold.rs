@@ -13,54 +13,78 @@ use super::grid::CELL_SIZE;
 use super::xml::attribute;
 use crate::Limits;
 
-/// What the parts of an xlsx file hold.
+/// What the sheets of an xlsx file have somewhere.
 #[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Marks {
+    pub has_merges: bool,
+    pub has_formulas: bool,
+}
+
+/// The parts of an xlsx file.
+#[derive(Debug, Clone)]
 pub(super) struct Xlsx {
     /// The bytes that the library keeps while the workbook is open.
     pub held: u64,
-    pub has_merges: bool,
-    pub has_formulas: bool,
+    zip: ZipArchive<Cursor<Bytes>>,
+    marks: Marks,
+    /// The sheets that are too small to pass a limit unseen, and so can be looked at while the library reads them.
+    unseen: Vec<usize>,
 }
 
 /// The bytes that the library takes for a shared string, beside its text.
 const STRING_SIZE: u64 = 48;
 
-pub(super) fn xlsx(zip: &mut ZipArchive<Cursor<Bytes>>, limits: &Limits) -> Result<Xlsx> {
-    const OVERLAP: usize = 16;
-    let (mut found, mut bytes) = (Xlsx::default(), Vec::new());
-    for index in 0..zip.len() {
-        let part = zip.by_index(index).map_err(damaged)?;
-        let name = part.name().map_err(damaged)?.to_ascii_lowercase();
-        let (size, is_strings) = (part.size(), name.contains("sharedstrings"));
-        if ["styles.", "workbook.", "/tables/", ".rels"].iter().any(|kept| name.contains(kept)) {
-            found.held += 16 * size;
+impl Xlsx {
+    pub(super) fn open(zip: ZipArchive<Cursor<Bytes>>, limits: &Limits) -> Result<Self> {
+        let mut parts = Self { held: 0, zip, marks: Marks::default(), unseen: Vec::new() };
+        for index in 0..parts.zip.len() {
+            let part = parts.zip.by_index_raw(index).map_err(damaged)?;
+            let name = part.name().map_err(damaged)?.to_ascii_lowercase();
+            let (size, is_strings) = (part.size(), name.contains("sharedstrings"));
+            drop(part);
+            if ["styles.", "workbook.", "/tables/", ".rels"].iter().any(|kept| name.contains(kept)) {
+                parts.held += 16 * size;
+            }
+            parts.held += if is_strings { size } else { 0 };
+            limits.check_memory(parts.held)?;
+            match () {
+                _ if !name.ends_with(".xml") => {}
+                _ if is_strings && size > limits.memory / 16 => {
+                    parts.held += parts.look_at(index, b"<si", STRING_SIZE, limits)?;
+                }
+                _ if is_strings || !name.contains("sheet") => {}
+                _ if size > limits.memory / 4 => _ = parts.look_at(index, b"</v>", CELL_SIZE, limits)?,
+                _ => parts.unseen.push(index),
+            }
         }
-        found.held += if is_strings { size } else { 0 };
-        limits.check_memory(found.held)?;
-        if !name.ends_with(".xml") || !(is_strings || name.contains("sheet")) {
-            continue;
+        Ok(parts)
+    }
+
+    pub(super) fn marks(&mut self, limits: &Limits) -> Result<Marks> {
+        while let Some(index) = self.unseen.pop() {
+            self.look_at(index, b"", 0, limits)?;
         }
-        let (mut part, mut tags) = (Bounded::new(part, limits), 0);
-        bytes.clear();
-        while part
-            .by_ref()
-            .take(1 << 16)
-            .read_to_end(&mut bytes)
-            .map_err(|cause| cause.downcast().unwrap_or_else(damaged))?
-            > 0
-        {
-            found.has_merges = found.has_merges || memmem::find(&bytes, b"mergeCell").is_some();
-            found.has_formulas =
-                found.has_formulas || ["</f>", ":f>"].iter().any(|tag| memmem::find(&bytes, tag.as_bytes()).is_some());
-            if size > limits.memory / 16 {
-                tags += memmem::find_iter(&bytes, if is_strings { &b"<si"[..] } else { b"</v>" }).count() as u64;
-                limits.check_memory(found.held + tags * if is_strings { STRING_SIZE } else { CELL_SIZE })?;
+        Ok(self.marks)
+    }
+
+    /// Notes the marks in a part, and gives the bytes that it would take at `each` for a `tag`.
+    fn look_at(&mut self, index: usize, tag: &[u8], each: u64, limits: &Limits) -> Result<u64> {
+        const OVERLAP: usize = 16;
+        let mut part = Bounded::new(self.zip.by_index(index).map_err(damaged)?, limits);
+        let (marks, mut bytes, mut size) = (&mut self.marks, Vec::new(), 0);
+        let failed = |cause: std::io::Error| cause.downcast().unwrap_or_else(damaged);
+        while part.by_ref().take(1 << 16).read_to_end(&mut bytes).map_err(failed)? > 0 {
+            let has = |text: &str| memmem::find(&bytes, text.as_bytes()).is_some();
+            marks.has_merges = marks.has_merges || has("mergeCell");
+            marks.has_formulas = marks.has_formulas || has("</f>") || has(":f>");
+            if each > 0 {
+                size += each * memmem::find_iter(&bytes, tag).count() as u64;
+                limits.check_memory(self.held + size)?;
             }
             bytes.drain(..bytes.len().saturating_sub(OVERLAP));
         }
-        found.held += if is_strings { tags * STRING_SIZE } else { 0 };
+        Ok(size)
     }
-    Ok(found)
 }
 
 /// What the library leaves out of a sheet of an ods file.
