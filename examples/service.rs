@@ -10,12 +10,12 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
-use axum::routing::{get, post};
-use axum::{Json, Router};
-use landfall::{Dashboard, Database, Folder, Pipeline, Runner, Schedule, Secret, Trigger, Workers};
-use serde_json::{Value, json};
+use axum::routing::post;
+use landfall::{Dashboard, Database, Folder, Pipeline, Runner, Schedule, Secret, Trigger, Workers, health_router};
+use serde_json::Value;
 use tokio::net::TcpListener;
 use tracing_subscriber::fmt::format::FmtSpan;
 
@@ -50,7 +50,7 @@ async fn serve(
     let dashboard = Dashboard::new("Loads").pipeline(&contacts).pipeline(&history).pipeline(&orders);
     let dashboard = jobs.iter().fold(dashboard, Dashboard::job);
     let app = Router::new()
-        .route("/health", get(health).with_state(jobs.clone()))
+        .nest("/health", health_router(jobs.clone()))
         .nest("/run", secret.guard(Router::new().route("/", post(run_all)).with_state(jobs)))
         .nest("/dashboard", dashboard.router(&secret));
 
@@ -58,13 +58,6 @@ async fn serve(
     axum::serve(listener, app).with_graceful_shutdown(stop).await?;
     runner.shutdown(Duration::from_secs(30)).await;
     Ok(())
-}
-
-/// Anyone may ask, so it leaves the errors' texts to the dashboard.
-async fn health(State(jobs): State<Vec<Trigger>>) -> (StatusCode, Json<Value>) {
-    let is_well = jobs.iter().all(|job| job.status().error.is_none());
-    let succeeded = jobs.iter().map(|job| (job.name(), json!(job.status().succeeded_at))).collect();
-    (if is_well { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, Json(succeeded))
 }
 
 async fn run_all(State(jobs): State<Vec<Trigger>>) -> StatusCode {
@@ -111,7 +104,7 @@ async fn visit(address: SocketAddr, secret: Secret, _visiting: tokio::sync::ones
         let health = client.get(url("health")).send().await?.error_for_status()?.bytes().await?;
         times.push(asked.elapsed().saturating_sub(Duration::from_millis(10)));
         let health: Value = serde_json::from_slice(&health)?;
-        let succeeded = |job: &str| health[job].as_str().map(String::from);
+        let succeeded = |job: &str| health["jobs"][job]["succeeded_at"].as_str().map(String::from);
         loaded = loaded.or(succeeded("contacts"));
         if loaded.is_some() && succeeded("contact_history") > loaded && succeeded("orders").is_some() {
             break;

@@ -45,6 +45,8 @@ pub struct Batch {
     pub(crate) filtered: u64,
     pub(crate) has_decimal_points: bool,
     pub(crate) primary_key: Vec<String>,
+    /// The bytes of its file that have been read with it, and all of them.
+    pub(crate) position: Option<(u64, u64)>,
 }
 
 impl Batch {
@@ -89,6 +91,13 @@ impl Batch {
     #[must_use]
     pub fn with_primary_key(mut self, fields: Vec<String>) -> Self {
         self.primary_key = fields;
+        self
+    }
+
+    /// Says how many of its file's bytes have been read with it, for a progress bar.
+    #[must_use]
+    pub fn at_byte(mut self, read: u64, size: u64) -> Self {
+        self.position = Some((read.min(size), size));
         self
     }
 

@@ -23,6 +23,10 @@ pub enum Code {
     FailedCheck,
     /// A file cannot be read, or has no table.
     Unreadable,
+    /// Several sheets of a workbook could hold the table.
+    SeveralSheets,
+    /// A file's first row holds values, not names.
+    NoHeader,
     /// A header or a column's values can be read in more than one way.
     Ambiguous,
     /// An extract lacks a column that the pipeline needs.
@@ -37,6 +41,8 @@ pub enum Code {
     UnplacedEdit,
     /// A snapshot would delete too much.
     Brake,
+    /// More of an extract's rows are rejected than `max_reject_share` allows.
+    TooManyRejects,
     /// Something else has emptied the table.
     Emptied,
     /// A transform returned an error, or panicked.

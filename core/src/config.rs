@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use serde::Deserialize;
@@ -30,6 +31,8 @@ pub(crate) struct Tuning {
     pub deleted_when: Option<String>,
     pub accept: Vec<String>,
     pub max_delete_share: f64,
+    pub max_reject_share: f64,
+    pub expect_every: Option<Duration>,
     pub on_drift: OnDrift,
     pub workers: Workers,
     pub memory: usize,
@@ -72,6 +75,22 @@ pub enum Progress {
         /// Extracts read so far.
         done: u64,
         /// Extracts to read.
+        total: u64,
+    },
+    /// It has decoded some more of the extracts that it is reading.
+    Decoding {
+        /// Rows so far.
+        rows: u64,
+        /// Bytes of files so far.
+        bytes: u64,
+        /// About how many there are. Files that are not open yet are taken to be like the others. For a query, 0.
+        total_bytes: u64,
+    },
+    /// It is typing and checking the rows of the extracts that it merges together.
+    Staging {
+        /// Rows staged so far.
+        done: u64,
+        /// Rows to stage.
         total: u64,
     },
     /// It is merging rows.
@@ -128,6 +147,11 @@ impl Context {
 }
 
 impl Config {
+    /// The bytes of rows that wait in memory.
+    pub(crate) fn pool_bytes(&self) -> usize {
+        self.tuning.memory / 2
+    }
+
     /// The bytes of rows that are merged at once. A merge needs a few times as much, beside what is in the pool.
     pub(crate) fn partition_bytes(&self) -> usize {
         (self.tuning.memory / 16).max(1)

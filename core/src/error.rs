@@ -1,6 +1,7 @@
 //! The one error type.
 
 use polars::prelude::PolarsError;
+use serde::{Deserialize, Serialize};
 
 use crate::names::printable;
 use crate::{Code, Location};
@@ -9,7 +10,8 @@ use crate::{Code, Location};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What the caller can do about an [`Error`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The pipeline's settings are wrong, or do not fit the table. Change them.
@@ -38,6 +40,29 @@ pub struct Error {
     message: String,
     source: Option<Box<dyn std::error::Error + Send + Sync>>,
     pub(crate) remedy: Option<Remedy>,
+    /// Whether a sink would not even begin a transaction, so that nothing can be stored of it.
+    pub(crate) is_from_opening: bool,
+}
+
+/// An [`Error`] as data, as the load log keeps it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Failure {
+    /// What can be done about it.
+    pub kind: ErrorKind,
+    /// What happened, for people.
+    pub message: String,
+    /// Its cause, where that is finer than its kind.
+    pub code: Code,
+    /// Where it is.
+    #[serde(flatten)]
+    pub location: Location,
+}
+
+impl From<&Error> for Failure {
+    fn from(error: &Error) -> Self {
+        Self { kind: error.kind, message: error.to_string(), code: error.code, location: error.location().clone() }
+    }
 }
 
 /// What a run can do about a failure by starting again.
@@ -58,7 +83,15 @@ impl std::fmt::Debug for Error {
 impl Error {
     /// An error of the given kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, code: Code::Other, location: Box::default(), message: message.into(), source: None, remedy: None }
+        Self {
+            kind,
+            code: Code::Other,
+            location: Box::default(),
+            message: message.into(),
+            source: None,
+            remedy: None,
+            is_from_opening: false,
+        }
     }
 
     /// An error of kind [`ErrorKind::Config`].
@@ -162,6 +195,10 @@ impl Error {
     #[must_use]
     pub fn pinning(self, column: &str) -> Self {
         Self { remedy: Some(Remedy::Pin(column.into())), ..self }
+    }
+
+    pub(crate) fn on_opening(self) -> Self {
+        Self { is_from_opening: true, ..self }
     }
 
     /// Whether it is [`transient`](Self::transient).

@@ -38,6 +38,7 @@ pub mod names;
 mod partition;
 mod pipeline;
 mod plan;
+mod preview;
 mod report;
 mod sink;
 mod source;
@@ -53,14 +54,15 @@ mod workers;
 pub use batch::{Batch, Field};
 pub use code::{Code, Location};
 pub use config::{Losses, OnDrift, Progress};
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Failure, Result};
 pub use memory::{MemorySink, MemorySource};
 pub use merge::{
     Append, Changes, Fetch, History, Merged, Merger, Mode, Rules, Snapshots, Stored, Upsert, absent, append, as_of,
     dedupe, history, upsert,
 };
-pub use pipeline::{Chained, Explanation, Load, Pipeline, PipelineBuilder, Place};
-pub use report::{Drift, DriftKind, FileNote, Outcomes, Preview, Reject, Report};
+pub use pipeline::{Chained, ColumnSummary, Current, Explanation, Load, Pipeline, PipelineBuilder, Place};
+pub use preview::Preview;
+pub use report::{Drift, DriftKind, FileNote, Outcomes, Reject, Report};
 pub use sink::{Abilities, Access, Change, ColumnDef, Part, RefusedRow, Sink, Table, Transaction};
 pub use source::{
     Extract, ExtractKind, Horizon, Listing, Origin, Request, Resume, Revision, Scope, Source, settings_text,

@@ -102,16 +102,22 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     text.chars().map(|c| if is_control(c) { c.escape_debug().to_string() } else { c.to_string() }).collect()
 }
 
-/// The end of a message that names the candidate nearest to a name that was not found.
+/// The end of a message that names the candidate nearest to a name that was not found, if one is near.
 pub fn suggestion<'a>(wanted: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    const NEAR: f64 = 0.6;
     // Comparing costs the product of the lengths, and a "header" can be a whole paragraph.
-    let short = |name: &str| fold(name).chars().take(80).collect::<String>();
+    let short = |name: &str| loose(name).chars().take(80).collect::<String>();
     let wanted = short(wanted);
+    let is_part = |part: &str, whole: &str| {
+        !part.is_empty() && (whole.split(' ').any(|word| word == part) || (part.len() >= 4 && whole.contains(part)))
+    };
     let closeness = |name: &str| {
         let name = short(name);
-        strsim::normalized_damerau_levenshtein(&wanted, &name) + f64::from(!name.is_empty() && name.contains(&wanted))
+        let shares = is_part(&wanted, &name) || is_part(&name, &wanted) || name.ends_with(&wanted);
+        strsim::normalized_damerau_levenshtein(&wanted, &name) + if shares { NEAR } else { 0.0 }
     };
-    let nearest = candidates.into_iter().map(|name| (closeness(name), name)).max_by(|a, b| a.0.total_cmp(&b.0));
+    let near = candidates.into_iter().map(|name| (closeness(name), name)).filter(|(closeness, _)| *closeness >= NEAR);
+    let nearest = near.max_by(|a, b| a.0.total_cmp(&b.0));
     nearest.map(|(_, name)| format!("; the nearest is {}", quoted(name))).unwrap_or_default()
 }
 
@@ -148,6 +154,15 @@ mod tests {
         assert!(same(" Stra\u{df}e\u{a0}Nr ", "STRASSE NR"));
         assert!(same("Cafe\u{301}", "\u{feff}caf\u{e9}"));
         assert!(!same("cafe", "caf\u{e9}"));
+    }
+
+    #[test]
+    fn only_a_near_name_is_suggested() {
+        let names = ["Amount", "Date", "accountid", "Supplier Name"];
+        for (wanted, nearest) in [("amuont", "Amount"), ("id", "accountid"), ("supplier", "Supplier Name")] {
+            assert_eq!(suggestion(wanted, names), format!("; the nearest is {nearest:?}"));
+        }
+        assert_eq!(["region", "x", "modified_on"].map(|wanted| suggestion(wanted, names)), ["", "", ""]);
     }
 
     #[test]

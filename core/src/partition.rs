@@ -8,7 +8,7 @@ use std::sync::Arc;
 use polars::prelude::DataFrame;
 use rayon::prelude::*;
 
-use crate::config::Context;
+use crate::config::{Config, Context};
 use crate::names::KEY;
 use crate::spill::{Frames, PooledFrame, SpillPool};
 use crate::store::schema::Schema;
@@ -62,10 +62,14 @@ fn bytes_of(tables: &[Frames]) -> usize {
 
 impl Partitioner {
     pub(crate) fn new(context: &Context, schema: &Schema) -> Self {
+        Self::of(&context.config, &context.pool, schema)
+    }
+
+    pub(crate) fn of(config: &Config, pool: &Arc<SpillPool>, schema: &Schema) -> Self {
         let first = schema.folded_key().first().and_then(|folded| schema.find(folded));
         let order =
             if first.is_some_and(|column| column.def.ty == Type::Integer) { KeyOrder::Number } else { KeyOrder::Text };
-        Self { order, bytes: context.config.partition_bytes(), pool: context.pool.clone() }
+        Self { order, bytes: config.partition_bytes(), pool: pool.clone() }
     }
 
     pub(crate) fn split<const N: usize>(&self, tables: KeyPartition<N>) -> Result<Vec<KeyPartition<N>>> {
@@ -85,6 +89,11 @@ impl Partitioner {
             }
         }
         Ok(partitions)
+    }
+
+    /// A range's rows roughly in order of their keys, so that a merge and a sink go through memory from end to end.
+    pub(crate) fn sorted(&self, rows: &Frames) -> Result<DataFrame> {
+        rows.sorted(|key| self.order.rank(key).0, &self.pool)
     }
 
     /// Splits rows that are in memory into about `ways` ranges.

@@ -3,10 +3,11 @@
 use std::fmt;
 use std::ops::AddAssign;
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::names::printable;
-use crate::{Change, Code, Error, Type};
+use crate::{Code, Error, Type};
 
 /// What a run did, or what a preview would do. Every row read is counted under exactly one outcome.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,6 +39,9 @@ pub struct Report {
     /// How many of those the sink has refused. They are kept whole, and later runs try them again.
     #[serde(default)]
     pub awaiting_retry: u64,
+    /// When something last came, if that is longer ago than the pipeline's `expect_every`.
+    #[serde(default)]
+    pub quiet_since: Option<DateTime<Utc>>,
     /// Columns that were added, widened or missing.
     pub drift: Vec<Drift>,
     /// Other things worth knowing, such as a file's encoding.
@@ -48,9 +52,14 @@ impl Report {
     /// The most rejects that a report lists.
     pub const MAX_REJECTS: usize = 1000;
 
-    /// Whether this run rejected and refused nothing, and no row awaits a retry.
+    /// Whether this run rejected and refused nothing, no row awaits a retry, and the source is not overdue.
     pub fn is_clean(&self) -> bool {
-        self.rejects.is_empty() && self.refused.is_empty() && self.awaiting_retry == 0
+        !self.has_faults() && self.quiet_since.is_none()
+    }
+
+    /// Whether this run rejected or refused something, or a row awaits a retry.
+    pub fn has_faults(&self) -> bool {
+        self.rejected > 0 || !self.rejects.is_empty() || !self.refused.is_empty() || self.awaiting_retry > 0
     }
 
     pub(crate) fn refuse(&mut self, file: &str, code: Code, reason: impl Into<String>) {
@@ -92,19 +101,21 @@ impl std::ops::Deref for Report {
     }
 }
 
-/// What a run would do.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Preview {
-    /// The report that the run would give.
-    pub report: Report,
-    /// Its changes to the table, in order, up to [`Preview::MAX_ROWS`] rows.
-    pub changes: Vec<Change>,
-}
-
-impl Preview {
-    /// The most changed rows that a preview keeps. Its report counts them all.
-    pub const MAX_ROWS: usize = 100_000;
+/// A line for each thing that is said of a file. What is said of more than two is one line for them all.
+pub(crate) fn by_file<'a>(said: impl Iterator<Item = (&'a str, String)>) -> Vec<String> {
+    let (mut places, mut groups) = (hashbrown::HashMap::new(), Vec::<(String, Vec<&str>)>::new());
+    for (file, text) in said {
+        let place = *places.entry(text.clone()).or_insert(groups.len());
+        groups.extend((place == groups.len()).then(|| (text, Vec::new())));
+        if groups[place].1.last() != Some(&file) {
+            groups[place].1.push(file);
+        }
+    }
+    let lines = |(text, files): (String, Vec<&str>)| match files[..] {
+        [first, _, _, ..] => vec![format!("{first} and {} other files: {text}", files.len() - 1)],
+        _ => files.iter().map(|file| format!("{file}: {text}")).collect(),
+    };
+    groups.into_iter().flat_map(lines).collect()
 }
 
 /// Rows by outcome.
@@ -134,7 +145,7 @@ pub struct Outcomes {
 }
 
 impl Outcomes {
-    fn named(&self) -> [(u64, &'static str); 8] {
+    pub(crate) fn named(&self) -> [(u64, &'static str); 8] {
         [
             (self.inserted, "inserted"),
             (self.updated, "updated"),
@@ -292,13 +303,20 @@ impl fmt::Display for Report {
             0 => format!("open rejects: {}", self.open_rejects),
             awaiting => format!("open rejects: {}, of which {awaiting} will be tried again", self.open_rejects),
         });
-        let refused = self.refused.iter().map(|note| format!("refused {}: {}", note.file, note.reason));
-        let mut lines = refused
+        let listed = |verb: &'static str, notes: &[FileNote]| {
+            let lines = by_file(notes.iter().map(|note| (&*note.file, note.reason.clone())));
+            lines.into_iter().map(move |line| format!("{verb} {line}"))
+        };
+        let quiet =
+            self.quiet_since.map(|since| format!("overdue: nothing has come since {}", since.format("%F %R UTC")));
+        let mut lines = quiet
+            .into_iter()
+            .chain(listed("refused", &self.refused))
             .chain(self.rejects.iter().take(SHOWN_REJECTS).map(|reject| format!("rejected {reject}")))
             .chain(more.map(|more| format!("and {more} more rejects")))
             .chain(open)
-            .chain(self.skipped.iter().map(|note| format!("skipped {}: {}", note.file, note.reason)))
-            .chain(self.drift.iter().map(|drift| format!("{}: {drift}", drift.file)))
+            .chain(listed("skipped", &self.skipped))
+            .chain(by_file(self.drift.iter().map(|drift| (&*drift.file, drift.to_string()))))
             .chain(self.notes.iter().map(|note| format!("note: {note}")));
         lines.try_for_each(|line| write!(f, "\n  {}", printable(&line)))
     }

@@ -3,7 +3,7 @@
 use landfall_core::Result;
 use landfall_finops::{EntityCounts, Import, ImportState};
 
-use crate::page::{Concern, Entry, Facts, LENIENCY, brief, grouped};
+use crate::page::{Concern, Entry, Facts, brief, grouped};
 
 fn counted(counts: &EntityCounts) -> String {
     let known = [(counts.rows, "in the package"), (counts.created, "created"), (counts.updated, "updated")];
@@ -61,7 +61,9 @@ impl Facts {
                 ImportState::Unknown => Some(Concern::Unknown),
                 ImportState::Refused => Some(Concern::Refused),
                 ImportState::Partial => Some(Concern::Partial),
-                ImportState::Waiting | ImportState::Running if self.now - import.since > LENIENCY => {
+                ImportState::Waiting | ImportState::Running
+                    if self.now - import.since > landfall_triggers::JobStatus::LENIENCY =>
+                {
                     Some(Concern::Overdue)
                 }
                 _ => None,

@@ -11,22 +11,18 @@ mod chart;
 mod imports;
 mod loads;
 mod page;
+mod serve;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use axum::Router;
-use axum::extract::State;
-use axum::http::{StatusCode, header};
-use axum::response::{Html, IntoResponse, Response};
-use axum::routing::get;
 use landfall_core::chrono::Utc;
 use landfall_core::{Error, Pipeline, Result, Workers};
-use landfall_triggers::{Secret, Trigger};
+use landfall_triggers::Trigger;
 
 use self::page::Facts;
 
-/// Shows what needs attention, then rows and errors over time, then each load with its rejects.
+/// Shows what needs attention, each table with its columns, rows and errors over time, and each load with its rejects.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Dashboard {
@@ -64,7 +60,7 @@ impl Dashboard {
         self
     }
 
-    /// Shows when a job fails or is overdue. A run that fails stores nothing, so only its trigger knows of it.
+    /// Shows when a job is overdue, and the failures that no load log has, as when a sink cannot be reached.
     pub fn job(mut self, trigger: &Trigger) -> Self {
         self.jobs.push(trigger.clone());
         self
@@ -78,12 +74,20 @@ impl Dashboard {
 
     /// The page. A pipeline or importer that cannot be read is shown as needing attention.
     pub async fn render(&self) -> Result<String> {
-        let mut facts = Facts::new(Utc::now());
-        self.jobs.iter().for_each(|job| facts.add_job(job.name(), &job.status()));
+        self.page(false).await
+    }
+
+    /// Only a page that `is_served` can offer downloads.
+    async fn page(&self, is_served: bool) -> Result<String> {
+        let mut facts = Facts::new(Utc::now(), is_served);
+        let is_shown = |job: &Trigger| self.pipelines.iter().any(|pipeline| pipeline.name() == job.name());
+        self.jobs.iter().for_each(|job| facts.add_job(job.name(), &job.status(), is_shown(job)));
         let mut logs = Vec::new();
         for pipeline in &self.pipelines {
             let quiet_for = Some(self.quiet_for).filter(|_| self.jobs.iter().all(|job| job.name() != pipeline.name()));
-            logs.push((pipeline.name().to_string(), pipeline.log().await, quiet_for));
+            let loads = pipeline.log().await;
+            let columns = if loads.is_ok() { pipeline.columns().await.unwrap_or_default() } else { Vec::new() };
+            logs.push((pipeline.name().to_string(), loads, columns, quiet_for));
         }
         #[cfg(feature = "finops")]
         let mut imports = Vec::new();
@@ -93,7 +97,8 @@ impl Dashboard {
         }
         let title = self.title.clone();
         let render = move || {
-            logs.into_iter().for_each(|(name, loads, quiet_for)| facts.add_loads(&name, loads, quiet_for));
+            logs.into_iter()
+                .for_each(|(name, loads, columns, quiet_for)| facts.add_loads(&name, loads, columns, quiet_for));
             #[cfg(feature = "finops")]
             imports.into_iter().for_each(|(name, imports)| facts.add_imports(&name, imports));
             facts.render(&title)
@@ -110,17 +115,5 @@ impl Dashboard {
             tokio::fs::rename(&unfinished, &path).await
         };
         written.await.map_err(|cause| Error::storage(format!("cannot write {}", path.display())).caused_by(cause))
-    }
-
-    /// Serves the page, which shows rejected values, to those who have the secret. A browser asks for it as a password.
-    pub fn router(self, secret: &Secret) -> Router {
-        secret.guard(Router::new().route("/", get(serve)).with_state(self))
-    }
-}
-
-async fn serve(State(dashboard): State<Dashboard>) -> Response {
-    match dashboard.render().await {
-        Ok(page) => ([(header::CACHE_CONTROL, "no-store")], Html(page)).into_response(),
-        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
     }
 }

@@ -1,14 +1,12 @@
 //! What the page shows, whatever it came from.
 
 use askama::Template;
-use landfall_core::chrono::{DateTime, TimeDelta, Utc};
-use landfall_core::{Error, Result};
+use landfall_core::chrono::{DateTime, Utc};
+use landfall_core::{ColumnSummary, Error, Result};
 use landfall_triggers::JobStatus;
 
 use crate::chart::Chart;
 
-/// How late a job or an import may be before it is overdue.
-pub(crate) const LENIENCY: TimeDelta = TimeDelta::hours(1);
 /// Limits that keep the page small enough for a browser.
 const MOST_ENTRIES: usize = 20_000;
 const MOST_PROBLEMS: usize = 10_000;
@@ -50,7 +48,19 @@ pub(crate) struct Entry {
     pub problems: Vec<[String; 3]>,
 }
 
+/// A pipeline's table.
+pub(crate) struct Table {
+    pub name: String,
+    /// Its last run, if it has had one.
+    pub last: Option<Entry>,
+    pub columns: Vec<ColumnSummary>,
+    pub open_rejects: u64,
+}
+
 pub(crate) struct Facts {
+    is_served: bool,
+    /// In the order of the dashboard's pipelines.
+    pub tables: Vec<Table>,
     pub now: DateTime<Utc>,
     pub alerts: Vec<Alert>,
     pub entries: Vec<Entry>,
@@ -63,6 +73,8 @@ struct Page<'a> {
     now: DateTime<Utc>,
     alerts: &'a [Alert],
     more_alerts: &'a [Alert],
+    is_served: bool,
+    tables: &'a [Table],
     charts: Vec<Chart>,
     groups: Vec<&'a [Entry]>,
     total: usize,
@@ -95,8 +107,8 @@ impl Alert {
 }
 
 impl Facts {
-    pub(crate) fn new(now: DateTime<Utc>) -> Self {
-        Self { now, alerts: Vec::new(), entries: Vec::new() }
+    pub(crate) fn new(now: DateTime<Utc>, is_served: bool) -> Self {
+        Self { now, is_served, tables: Vec::new(), alerts: Vec::new(), entries: Vec::new() }
     }
 
     pub(crate) fn alert(&mut self, concern: Concern, subject: &str, detail: impl AsRef<str>, since: DateTime<Utc>) {
@@ -111,11 +123,15 @@ impl Facts {
         .ok()
     }
 
-    pub(crate) fn add_job(&mut self, name: &str, status: &JobStatus) {
+    /// With `has_log`, the job's pipeline is on the page, and shows what its runs have rejected.
+    pub(crate) fn add_job(&mut self, name: &str, status: &JobStatus, has_log: bool) {
+        if let Some(faults) = status.faults.as_ref().filter(|_| !has_log) {
+            self.alert(Concern::Rejects, name, faults, status.succeeded_at.unwrap_or(self.now));
+        }
         if let Some(error) = &status.error {
             self.alert(Concern::Failed, name, error, self.now);
         }
-        if let Some(due) = status.due_at.filter(|due| self.now - *due > LENIENCY) {
+        if let Some(due) = status.late_since(self.now) {
             let why = status.running_since.map_or("It has not run when it was due.".into(), |since| {
                 format!("It has been running since {}.", when(&since))
             });
@@ -124,6 +140,9 @@ impl Facts {
     }
 
     pub(crate) fn render(mut self, title: &str) -> Result<String> {
+        // A failure that is in the load log has its time there, and its job need not tell it again.
+        self.alerts.sort_by_key(|alert| (alert.concern, alert.subject.clone(), alert.detail.clone(), alert.since));
+        self.alerts.dedup_by(|a, b| (a.concern, &a.subject, &a.detail) == (b.concern, &b.subject, &b.detail));
         self.alerts.sort_by_key(|alert| (alert.concern, std::cmp::Reverse(alert.since)));
         self.entries.sort_by_key(|entry| entry.time);
         self.entries.reverse();
@@ -144,6 +163,8 @@ impl Facts {
             now: self.now,
             alerts,
             more_alerts,
+            is_served: self.is_served,
+            tables: &self.tables,
             charts: charts.into_iter().flatten().collect(),
             groups,
             total,

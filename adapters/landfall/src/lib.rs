@@ -14,13 +14,13 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Start at [`Pipeline`], or at [`Spec`] for a pipeline from a file. The adapters need a tokio runtime of either
+//! Start at [`Pipeline`], at [`Spec`] for a pipeline from a file, or at [`Project`] for several. The adapters need a tokio runtime of either
 //! flavour, with its time and I/O drivers; [`block_on`] is for programs that have none. [`adapter`] has what it takes to
 //! write another.
 //!
 //! | Feature | Gives |
 //! | --- | --- |
-//! | `folder` (default) | `Folder`, a source of workbooks, delimited text, JSON and Parquet |
+//! | `folder` (default) | `Folder`, a source of workbooks, delimited text, JSON and Parquet; `inspect` and `export` |
 //! | `sqlite` (default), `postgres`, `mssql` | [`Database`], whose tables are sinks and sources |
 //! | `s3`, `azure` | Those object stores, for a folder or a Delta table |
 //! | `sharepoint` | `SharePoint`, whose folders are object stores |
@@ -32,6 +32,8 @@
 //! | `testing` | The conformance suite for sources and sinks |
 
 mod blocking;
+#[cfg(feature = "folder")]
+mod inspect;
 mod spec;
 
 /// What the five traits exchange, for those who implement one.
@@ -55,10 +57,11 @@ pub mod merge {
 
 pub use blocking::block_on;
 pub use landfall_core::{
-    Chained, Change, Code, ColumnDef, ColumnRule, ColumnWatermark, Cursor, DateOrder, DecimalMark, Drift, DriftKind,
-    Error, ErrorKind, Explanation, FORMAT, FileNote, KeyCase, Load, Location, Losses, MemorySink, MemorySource, Merger,
-    Mode, OnDrift, Outcomes, Part, Pipeline, PipelineBuilder, Place, Preview, Progress, Reject, Report, Result, Sink,
-    Snapshot, Source, Stager, Staging, Type, Value, Watermark, Workers, chrono, polars,
+    Chained, Change, Code, ColumnDef, ColumnRule, ColumnSummary, ColumnWatermark, Current, Cursor, DateOrder,
+    DecimalMark, Drift, DriftKind, Error, ErrorKind, Explanation, FORMAT, Failure, FileNote, KeyCase, Load, Location,
+    Losses, MemorySink, MemorySource, Merger, Mode, OnDrift, Outcomes, Part, Pipeline, PipelineBuilder, Place, Preview,
+    Progress, Reject, Report, Result, Sink, Snapshot, Source, Stager, Staging, Type, Value, Watermark, Workers, chrono,
+    polars,
 };
 #[cfg(feature = "testing")]
 pub use landfall_core::{fixed_sink_conformance, sink_conformance, testing};
@@ -82,20 +85,26 @@ pub use landfall_sql::{Database, SqlQuery, SqlTable};
 #[cfg(feature = "mssql")]
 pub use landfall_sql::{MssqlClient, tiberius};
 #[cfg(feature = "triggers")]
-pub use landfall_triggers::{EventGrid, Job, JobStatus, Runner, Schedule, Secret, Trigger};
+pub use landfall_triggers::{
+    EventGrid, Health, Job, JobStatus, Runner, Schedule, Secret, Trigger, Worked, health_router,
+};
 #[cfg(any(feature = "folder", feature = "delta", feature = "finops", feature = "s3", feature = "azure"))]
 pub use object_store;
-pub use spec::Spec;
+pub use spec::{Action, Project, ProjectReport, Spec};
 #[cfg(feature = "folder")]
 pub use {
+    inspect::{Inspection, inspect},
     landfall_object_store::Folder,
-    landfall_xlsx::{Header, Limits, Quote, ReadOptions, ShortRows, read as read_file, rejects_workbook},
+    landfall_xlsx::{
+        Exported, Header, Limits, Quote, ReadOptions, ShortRows, export, read as read_file, rejects_workbook,
+    },
 };
 
 /// Compiles the Rust in the manual.
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/adapters.md")]
+#[doc = include_str!("../../../docs/command.md")]
 #[doc = include_str!("../../../docs/dataverse.md")]
 #[doc = include_str!("../../../docs/delta.md")]
 #[doc = include_str!("../../../docs/files.md")]

@@ -15,13 +15,17 @@
 //! ```
 
 mod event_grid;
+mod health;
+mod job;
 mod runner;
 mod schedule;
 mod secret;
 mod trigger;
 
 pub use event_grid::EventGrid;
-pub use runner::{Job, Runner};
+pub use health::{Health, health_router};
+pub use job::{Job, Worked};
+pub use runner::Runner;
 pub use schedule::Schedule;
 pub use secret::Secret;
 pub use trigger::{JobStatus, Trigger};

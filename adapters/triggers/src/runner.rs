@@ -3,9 +3,8 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use async_trait::async_trait;
 use landfall_core::chrono::{DateTime, Utc};
-use landfall_core::{Error, Pipeline, Result};
+use landfall_core::{Error, Report};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -15,33 +14,19 @@ use tracing::Instrument;
 
 use crate::schedule::later;
 use crate::trigger::Shared;
-use crate::{Schedule, Trigger};
+use crate::{Job, Schedule, Trigger, Worked};
 
 /// The first and the longest wait before a failed run is tried again.
 const RETRY: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(900)];
 
-/// Work that a [`Runner`] repeats. A run may be dropped at any point, and the next must make up for that.
-#[async_trait]
-pub trait Job: Send + Sync + 'static {
-    /// Its name in logs and statuses.
-    fn name(&self) -> &str;
+type Listen = dyn Fn(&str, Result<&Report, &Error>) + Send + Sync;
 
-    /// Does what there is to do, and says if it should run again within some time, whatever its schedule.
-    async fn work(&self) -> Result<Option<Duration>>;
-}
+#[derive(Clone)]
+struct Listener(Arc<Listen>);
 
-#[async_trait]
-impl Job for Pipeline {
-    fn name(&self) -> &str {
-        Pipeline::name(self)
-    }
-
-    async fn work(&self) -> Result<Option<Duration>> {
-        let report = self.run().await?;
-        if !report.is_clean() {
-            tracing::warn!(rejected = report.rejected, refused = report.refused.len(), "not everything was loaded");
-        }
-        Ok(None)
+impl std::fmt::Debug for Listener {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Listener")
     }
 }
 
@@ -50,12 +35,20 @@ impl Job for Pipeline {
 pub struct Runner {
     tasks: Mutex<JoinSet<()>>,
     stopping: CancellationToken,
+    listeners: Vec<Listener>,
 }
 
 impl Runner {
     /// A runner with no jobs yet.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Hands each report or error to the host, with the name of its job. It must return quickly.
+    #[must_use]
+    pub fn on_report(mut self, listen: impl Fn(&str, Result<&Report, &Error>) + Send + Sync + 'static) -> Self {
+        self.listeners.push(Listener(Arc::new(listen)));
+        self
     }
 
     fn tasks(&self) -> MutexGuard<'_, JoinSet<()>> {
@@ -73,9 +66,11 @@ impl Runner {
             status: Default::default(),
             followers: Default::default(),
             stopping,
+            cancelling: Default::default(),
         }));
         schedule.leaders.iter().for_each(|leader| leader.followers().push(trigger.clone()));
-        self.tasks().spawn(repeat(Arc::new(job), schedule, trigger.clone(), calls).instrument(span));
+        let repeated = repeat(Arc::new(job), schedule, trigger.clone(), calls, self.listeners.clone());
+        self.tasks().spawn(repeated.instrument(span));
         trigger
     }
 
@@ -101,44 +96,86 @@ async fn until(due: Option<DateTime<Utc>>) {
     }
 }
 
-async fn repeat(job: Arc<dyn Job>, schedule: Schedule, trigger: Trigger, mut calls: watch::Receiver<()>) {
-    let Shared { status, stopping, .. } = &*trigger.0;
+/// Takes up how the job's last run ended before this process started, and says whether it failed.
+async fn recall(job: &dyn Job, trigger: &Trigger) -> bool {
+    let Some(load) = job.last_load().await else { return false };
+    trigger.0.status.send_modify(|status| match &load.error {
+        Some(error) => status.error = Some(error.message.clone()),
+        None => status.note([&load.report].into_iter(), load.finished_at),
+    });
+    load.error.is_some()
+}
+
+/// One run, or `None` if it is cancelled.
+async fn run_once(job: Arc<dyn Job>, cancelled: CancellationToken) -> Option<Worked> {
+    let run = AbortOnDropHandle::new(tokio::spawn(async move { job.work_and_report().await }.in_current_span()));
+    let stopped = |cause| Worked::of([Err(Error::internal("the run stopped").caused_by(cause))]);
+    Some(cancelled.run_until_cancelled(run).await?.unwrap_or_else(stopped))
+}
+
+async fn repeat(
+    job: Arc<dyn Job>,
+    schedule: Schedule,
+    trigger: Trigger,
+    mut calls: watch::Receiver<()>,
+    listeners: Vec<Listener>,
+) {
+    let Shared { name, status, stopping, .. } = &*trigger.0;
     let (mut due, mut retry) = (schedule.first(Utc::now()), RETRY[0]);
     status.send_modify(|status| status.due_at = due);
+    // A job that runs at the start is about to show its health anyway.
+    if !schedule.runs_at_start() && stopping.run_until_cancelled(recall(&*job, &trigger)).await == Some(true) {
+        due = Some(Utc::now());
+    }
     loop {
-        let fired = async {
-            _ = calls.changed().await;
-            sleep(schedule.gather).await;
+        let asked = async {
+            let fired = async {
+                _ = calls.changed().await;
+                sleep(schedule.gather).await;
+            };
+            tokio::select! {
+                biased;
+                () = until(due) => {}
+                () = fired => {}
+            }
+            trigger.wait_until(|status| !status.is_paused).await;
         };
-        tokio::select! {
-            biased;
-            () = stopping.cancelled() => return,
-            () = until(due) => {}
-            () = fired => {}
+        if stopping.run_until_cancelled(asked).await.is_none() || stopping.is_cancelled() {
+            return;
         }
         calls.mark_unchanged();
-        let (job, now) = (job.clone(), Utc::now());
+        let (cancelled, now) = (CancellationToken::new(), Utc::now());
+        *trigger.cancelling() = cancelled.clone();
         status.send_modify(|status| (status.running_since, status.due_at) = (Some(now), schedule.next(now)));
-        let run = AbortOnDropHandle::new(tokio::spawn(async move { job.work().await }.in_current_span()));
-        let ended = run.await.unwrap_or_else(|cause| Err(Error::internal("the run stopped").caused_by(cause)));
-        let again = match &ended {
-            Ok(again) => {
+        let worked = run_once(job.clone(), cancelled).await;
+        let reports = || worked.iter().flat_map(|worked| &worked.reports);
+        reports().for_each(|report| listeners.iter().for_each(|listener| listener.0(name, report.as_ref())));
+        let error = reports().find_map(|report| report.as_ref().err());
+        let again = match (&worked, error) {
+            (None, _) => None,
+            (Some(worked), None) => {
                 retry = RETRY[0];
                 trigger.followers().iter().for_each(|follower| _ = follower.fire());
-                *again
+                worked.again
             }
-            Err(error) => {
+            (_, Some(error)) => {
                 tracing::error!(%error, ?retry, "the run failed");
                 let doubled = (retry * 2).min(RETRY[1]);
                 Some(std::mem::replace(&mut retry, doubled))
             }
         };
+        for report in reports().flatten().filter(|report| !report.is_clean()) {
+            tracing::warn!(rejected = report.rejected, refused = report.refused.len(), "the run was not clean");
+        }
         let now = Utc::now();
         due = schedule.next(now).into_iter().chain(again.and_then(|wait| later(now, wait))).min();
         status.send_modify(|status| {
             (status.runs, status.running_since, status.due_at) = (status.runs + 1, None, due);
-            status.succeeded_at = ended.is_ok().then_some(now).or(status.succeeded_at);
-            status.error = ended.err().map(|error| error.to_string());
+            match error {
+                Some(error) => status.error = Some(error.to_string()),
+                None if worked.is_some() => status.note(reports().flatten(), now),
+                None => {}
+            }
         });
     }
 }

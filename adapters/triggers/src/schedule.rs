@@ -69,7 +69,11 @@ impl Schedule {
     }
 
     pub(crate) fn first(&self, now: DateTime<Utc>) -> Option<DateTime<Utc>> {
-        if matches!(self.timer, Timer::Every(_)) { Some(now) } else { self.next(now) }
+        if self.runs_at_start() { Some(now) } else { self.next(now) }
+    }
+
+    pub(crate) fn runs_at_start(&self) -> bool {
+        matches!(self.timer, Timer::Every(_))
     }
 
     pub(crate) fn next(&self, now: DateTime<Utc>) -> Option<DateTime<Utc>> {

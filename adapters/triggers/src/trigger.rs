@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use landfall_core::Report;
 use landfall_core::chrono::{DateTime, Utc};
 use serde::Serialize;
 use tokio::sync::watch;
@@ -18,6 +19,8 @@ pub(crate) struct Shared {
     pub status: watch::Sender<JobStatus>,
     pub followers: Mutex<Vec<Trigger>>,
     pub stopping: CancellationToken,
+    /// Drops the run that is under way.
+    pub cancelling: Mutex<CancellationToken>,
 }
 
 /// How a job has done since it was started.
@@ -34,6 +37,29 @@ pub struct JobStatus {
     pub error: Option<String>,
     /// When its schedule next asks for a run, counted from the start of the one that is under way.
     pub due_at: Option<DateTime<Utc>>,
+    /// What the last run that went well rejected, refused or left to a retry, if anything.
+    pub faults: Option<String>,
+    /// When something last came, if that run found it longer ago than a pipeline's `expect_every`.
+    pub quiet_since: Option<DateTime<Utc>>,
+    /// Whether it is paused.
+    pub is_paused: bool,
+}
+
+impl JobStatus {
+    /// Takes up the reports of a run that went well.
+    pub(crate) fn note<'a>(&mut self, reports: impl Iterator<Item = &'a Report> + Clone, ended: DateTime<Utc>) {
+        let faults = |report: &Report| {
+            let Report { pipeline, refused, awaiting_retry, .. } = report;
+            let counts =
+                [(report.rejected, "rejected"), (refused.len() as u64, "refused"), (*awaiting_retry, "to retry")];
+            let counts = counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}"));
+            format!("{pipeline}: {}", counts.collect::<Vec<_>>().join(", "))
+        };
+        let faults: Vec<_> = reports.clone().filter(|report| report.has_faults()).map(faults).collect();
+        self.faults = (!faults.is_empty()).then(|| faults.join("; "));
+        self.quiet_since = reports.filter_map(|report| report.quiet_since).min();
+        (self.succeeded_at, self.error) = (Some(ended), None);
+    }
 }
 
 impl Trigger {
@@ -48,6 +74,25 @@ impl Trigger {
     pub fn fire(&self) -> bool {
         self.0.fired.send_replace(());
         !self.0.stopping.is_cancelled()
+    }
+
+    /// Starts no more runs until [`Trigger::resume`]. One that is under way goes on.
+    pub fn pause(&self) {
+        self.0.status.send_modify(|status| status.is_paused = true);
+    }
+
+    /// Ends a pause. If a run was due or asked for meanwhile, it starts now.
+    pub fn resume(&self) {
+        self.0.status.send_modify(|status| status.is_paused = false);
+    }
+
+    /// Drops the run that is under way, if there is one. That is safe, and is no failure. The schedule goes on.
+    pub fn cancel(&self) {
+        self.cancelling().cancel();
+    }
+
+    pub(crate) fn cancelling(&self) -> std::sync::MutexGuard<'_, CancellationToken> {
+        self.0.cancelling.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// How the job has done.

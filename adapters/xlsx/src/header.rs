@@ -206,7 +206,9 @@ pub(crate) fn find(rows: &[Candidate<'_>], setting: Header, needed: &Needed) -> 
         let line = row.line;
         return Err(Error::input(format!(
             "row {line} holds values, not names; set `header` to false if there is none, or to its row"
-        )));
+        ))
+        .coded(landfall_core::Code::NoHeader)
+        .with_line(line));
     }
     Ok(found(row))
 }

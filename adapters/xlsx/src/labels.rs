@@ -146,7 +146,7 @@ pub(crate) fn starts_footer(text: &str) -> bool {
 }
 
 /// Whether a header says that its numbers name rows, as `Invoice No` does.
-pub(crate) fn identifies(header: &str) -> bool {
+pub fn identifies(header: &str) -> bool {
     header.ends_with("Id")
         || header.ends_with("ID")
         || loose(header).rsplit(' ').next().is_some_and(|word| IDENTIFIERS.contains(&word))

@@ -1,4 +1,4 @@
-//! Reads workbooks, delimited text, JSON and Parquet as people really save them, and writes rejects back as a workbook.
+//! Reads workbooks, delimited text, JSON and Parquet as people really save them, and writes rejects and tables back.
 //!
 //! This crate finds the table in a file and gives its cells. Typing them is the stager's work, and it knows no storage.
 //!
@@ -16,11 +16,13 @@ mod archive;
 mod body;
 mod delimited;
 mod encoding;
+mod export;
 mod header;
 mod json;
 mod labels;
 mod options;
 mod parquet;
+mod position;
 mod rejects;
 mod text;
 mod totals;
@@ -33,6 +35,8 @@ use bytes::Bytes;
 use landfall_core::{Batch, Error, Result};
 
 pub use archive::{Member, Zip};
+pub use export::{Exported, export};
+pub use labels::identifies;
 pub use options::{Header, Limits, Quote, ReadOptions, ShortRows};
 pub use rejects::rejects_workbook;
 
@@ -94,7 +98,10 @@ pub fn read(
     needed: &[Vec<String>],
 ) -> Batches {
     let (name, options, needed) = (name.to_string(), options.clone(), header::Needed::new(needed));
-    guarded(move || open(&name, file, options, needed))
+    guarded(move || {
+        let (file, stamp) = position::follow(file).map_err(unreadable)?;
+        Ok(Box::new(open(&name, file, options, needed)?.map(move |batch| batch.map(&stamp))))
+    })
 }
 
 fn guarded(open: impl FnOnce() -> Result<Batches> + Send + 'static) -> Batches {

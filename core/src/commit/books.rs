@@ -9,6 +9,7 @@ use crate::ingest::prints::Prints;
 use crate::ingest::{ReadExtract, StagedGroup, identity};
 use crate::names::CURSOR;
 use crate::plan::Recorded;
+use crate::report::by_file;
 use crate::stage::learn;
 use crate::store::format::{Checkpoint, TABLE_STATE, checkpoint_name};
 use crate::store::records::{LoadRow, PrintRow, Record};
@@ -62,7 +63,9 @@ impl OpenTable {
 
     /// Counts the rows that staging settled, and stores its rejects.
     pub(crate) async fn count(&mut self, group: &StagedGroup) -> Result<Report> {
-        let mut report = Report::default();
+        let reads = group.extracts.iter().map(|extract| &extract.read);
+        let notes = reads.flat_map(|read| read.notes.iter().map(|note| (&*read.origin.name, note.clone())));
+        let mut report = Report { notes: by_file(notes), ..Report::default() };
         for extract in &group.extracts {
             let read = &extract.read;
             report.rows_read += read.rows;
@@ -70,7 +73,6 @@ impl OpenTable {
             report.outcomes.filtered += read.filtered;
             report.placeholders += read.plans.iter().map(|plan| plan.placeholders).sum::<u64>();
             report.outcomes.unchanged += extract.already_loaded;
-            report.notes.extend(read.notes.iter().map(|note| format!("{}: {note}", read.origin.name)));
             for staged in &extract.rejects {
                 rejects::store_staged(self, staged, &mut report).await?;
             }
@@ -160,6 +162,7 @@ impl OpenTable {
     /// Writes the last of the books. After this the transaction can commit.
     pub(crate) async fn close(&mut self, watermark: &dyn Watermark, report: &mut Report) -> Result<()> {
         report.tidy();
+        self.watch_arrivals(report);
         if report.total() != report.rows_read {
             let (read, outcomes) = (report.rows_read, report.outcomes);
             return Err(Error::internal(format!("{read} rows were read, but the outcomes are {outcomes}")));
@@ -183,6 +186,15 @@ impl OpenTable {
         self.store.put(&[load_row(report, self.context.started, (config.tuning.clock.0)())]).await?;
         self.store.set_state(&checkpoint_name(&config.name), checkpoint).await?;
         self.store.set_state(TABLE_STATE, state).await
+    }
+
+    /// Says in the report if nothing has come for longer than `expect_every`.
+    fn watch_arrivals(&mut self, report: &mut Report) {
+        let (now, last) = (self.context.started, &mut self.recorded.checkpoint.last_arrival);
+        let Some(interval) = self.context.config.tuning.expect_every else { return *last = None };
+        let has_news = report.files_loaded + report.inserted + report.updated + report.deleted + report.removed > 0;
+        let since = *last.insert(last.filter(|_| !has_news).unwrap_or(now));
+        report.quiet_since = (now - since).to_std().is_ok_and(|quiet| quiet > interval).then_some(since);
     }
 
     /// Forgets the appended rows that no read will give again.
@@ -262,5 +274,6 @@ fn load_row(report: &Report, started_at: DateTime<Utc>, finished_at: DateTime<Ut
         files_loaded: report.files_loaded,
         files_refused: report.refused.len() as u64,
         report: serde_json::json!(logged).to_string(),
+        error: None,
     }
 }

@@ -8,6 +8,7 @@ mod contents;
 mod group;
 mod hash;
 pub(crate) mod identity;
+mod meter;
 mod namesakes;
 mod prepare;
 pub(crate) mod prints;
@@ -24,6 +25,7 @@ use chrono::Datelike;
 
 use self::admit::KnownColumns;
 pub(crate) use self::group::{BATCH, StagedGroup};
+pub(crate) use self::meter::Meter;
 pub(crate) use self::read::{ReadExtract, Reader, Reads};
 use self::recognise::Recogniser;
 pub(crate) use self::staging::{StagedExtract, stage};

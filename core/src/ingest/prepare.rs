@@ -1,7 +1,7 @@
 //! Makes one staged batch fit the table and the merge: binding types, keys, versions and delete markers.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use hashbrown::{HashMap, HashSet};
 use polars::prelude::{Column, DataFrame};
@@ -28,6 +28,8 @@ pub(crate) struct Preparer {
     /// See [`Checkpoint::identifying`](crate::store::format::Checkpoint::identifying).
     pub identifying: Vec<String>,
     pub load_id: i64,
+    /// The rows that have been staged, and all of them.
+    pub progress: Mutex<(u64, u64)>,
 }
 
 pub(crate) struct Prepared {

@@ -8,6 +8,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt, future, stream};
 use hashbrown::HashMap;
 
 use super::contents::Contents;
+use super::meter::Meter;
 use super::prints::Comparison;
 use super::recognise::Trial;
 use crate::config::{Config, Progress};
@@ -128,6 +129,7 @@ pub(crate) struct Reader {
     pub pool: Arc<SpillPool>,
     pub watermark: Arc<dyn Watermark>,
     pub mark: Mark,
+    pub meter: Meter,
 }
 
 impl Reader {
@@ -180,7 +182,7 @@ impl Reader {
         origin.as_of = origin.as_of.trunc_subsecs(6);
         let coverage = Coverage::of(&origin.kind, &self.config.shape);
         let mut read = ReadExtract::new(origin, coverage, self.config.query_source());
-        let mut next = batches.next().await;
+        let (mut next, mut position) = (batches.next().await, None);
         while let Some(batch) = next {
             let batch = match batch {
                 Ok(batch) => batch,
@@ -189,6 +191,7 @@ impl Reader {
                 }
                 Err(error) => return Err(error.in_file(&read.origin.name)),
             };
+            self.meter.add(&batch, &mut position, &self.config);
             let reader = self.clone();
             // The next batch is decoded while this one is profiled.
             (read, next) =

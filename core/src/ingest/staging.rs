@@ -1,7 +1,7 @@
 //! Stages the extracts that are merged together, in types that hold them all.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use rayon::prelude::*;
 
@@ -9,10 +9,11 @@ use super::admit::{self, Refusal, on_sheet};
 use super::prepare::{Prepared, Preparer};
 use super::read::ReadExtract;
 use super::{StagedGroup, Vocabulary};
-use crate::config::{Context, OnDrift};
+use crate::config::{Context, OnDrift, Progress};
 use crate::names::fold;
-use crate::plan::Recorded;
+use crate::plan::{Coverage, Recorded};
 use crate::spill::PooledFrame;
+use crate::store::records::{Record, RejectRow};
 use crate::store::schema::{Schema, StagedColumn};
 use crate::{Code, Drift, Error, ErrorKind, Plan, Result, Target, Watermark};
 
@@ -70,6 +71,7 @@ pub(crate) async fn stage(
         mark: checkpoint.mark.high,
         identifying,
         load_id: recorded.load_id(),
+        progress: Mutex::new((0, reads.iter().map(|read| read.rows - read.filtered).sum())),
     };
     let pinned = pinned.clone();
     context.workers().run(move || stage_all(&preparer, reads, target, &pinned)).await
@@ -163,7 +165,12 @@ fn stage_extract(
         let batches = std::mem::take(&mut section.batches).into_par_iter().enumerate().with_max_len(1);
         let batches = batches.map(|(index, batch)| {
             let number = first_batch + (first + index) as u32;
-            preparer.prepare(&*batch.get(&preparer.pool)?, plan, &read, number, read.unedited(first + index))
+            let batch = batch.get(&preparer.pool)?;
+            let prepared = preparer.prepare(&batch, plan, &read, number, read.unedited(first + index))?;
+            let (done, total) = &mut *preparer.progress.lock().unwrap_or_else(PoisonError::into_inner);
+            *done += (batch.lines.len() + batch.malformed.len()) as u64;
+            (preparer.config.tuning.progress.0)(Progress::Staging { done: *done, total: *total });
+            Ok(prepared)
         });
         let batches: Vec<Prepared> = batches.collect::<Result<_>>().map_err(|error| on_sheet(error, &section))?;
         first += batches.len();
@@ -187,9 +194,27 @@ fn stage_extract(
             extract.add(&name, first_batch + extract.rows.len() as u32, batch);
         }
     }
+    check_rejects(preparer, &extract)?;
     extract.sheets.shrink_to_fit();
     extract.rows.shrink_to_fit();
     Ok(extract)
+}
+
+/// Refuses an extract with more rejects than `max_reject_share` allows, unless it was let through before.
+fn check_rejects(preparer: &Preparer, extract: &StagedExtract) -> Result<()> {
+    let StagedExtract { read, rejected, rejects, .. } = extract;
+    let rows = read.rows - read.filtered;
+    let is_exempt = read.is_accepted || read.is_unchanged() || read.coverage == Coverage::Replay;
+    if is_exempt || *rejected as f64 <= preparer.config.tuning.max_reject_share * rows as f64 {
+        return Ok(());
+    }
+    let first = RejectRow::from_frame(&rejects[0].get(&preparer.pool)?.head(Some(1)))?.remove(0);
+    let way_out = if read.origin.etag().is_some() { "name it in `accept`" } else { "raise that" };
+    let reason = format!(
+        "{rejected} of its {rows} rows would be rejected, which is past `max_reject_share`; mend it, or {way_out}. The first is in cell {}: {}",
+        first.cell, first.reason
+    );
+    Err(Error::input(reason).coded(Code::TooManyRejects).with_line(first.line))
 }
 
 impl StagedExtract {

@@ -1,6 +1,7 @@
 //! Puts a pipeline together, and checks that its settings go with each other.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 
@@ -53,6 +54,8 @@ impl PipelineBuilder {
                 deleted_when: None,
                 accept: Vec::new(),
                 max_delete_share: 0.25,
+                max_reject_share: 1.0,
+                expect_every: None,
                 on_drift: OnDrift::Evolve,
                 workers: Workers::default(),
                 memory: 512 << 20,
@@ -139,7 +142,8 @@ impl PipelineBuilder {
         self
     }
 
-    /// Lets each of these extracts through once: a snapshot past the brake, or a file that looks like a stray or a copy.
+    /// Lets each of these extracts through once: a snapshot past the brake, or a file that looks like a stray or a copy,
+    /// or has too many rejects.
     /// In a `folder` snapshot, name a file that was changed or removed.
     pub fn accept(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.tuning.accept = strings(names);
@@ -149,6 +153,18 @@ impl PipelineBuilder {
     /// The share of the live keys that a snapshot may lack, from 0 to 1. It may always lack 10. The default is 0.25.
     pub fn max_delete_share(mut self, share: f64) -> Self {
         self.tuning.max_delete_share = share;
+        self
+    }
+
+    /// Refuses an extract if more than this share of its rows, from 0 to 1, would be rejected. By default none is.
+    pub fn max_reject_share(mut self, share: f64) -> Self {
+        self.tuning.max_reject_share = share;
+        self
+    }
+
+    /// Makes a run unclean when no file and no changed row has come for this long.
+    pub fn expect_every(mut self, interval: Duration) -> Self {
+        self.tuning.expect_every = Some(interval);
         self
     }
 
@@ -266,6 +282,7 @@ fn conflict(config: &Config) -> Option<String> {
             "for this source, `snapshot` is \"query\"",
         ),
         (!(0.0..=1.0).contains(&tuning.max_delete_share), "`max_delete_share` is a share from 0 to 1"),
+        (!(0.0..=1.0).contains(&tuning.max_reject_share), "`max_reject_share` is a share from 0 to 1"),
     ];
     conflicts.into_iter().find(|(applies, _)| *applies).map(|(_, message)| message.into())
 }

@@ -65,6 +65,8 @@ struct TaskReader {
     staged: StagedGroup,
     whole: Option<WholeTable>,
     collisions: Option<Collisions>,
+    /// What sorts each task's rows. Those that are few enough for one task keep their order.
+    sorter: Option<Partitioner>,
 }
 
 pub(super) async fn load(table: &mut OpenTable, mut group: Group) -> Result<Report> {
@@ -95,7 +97,7 @@ pub(super) async fn load(table: &mut OpenTable, mut group: Group) -> Result<Repo
             tasks
         }
     };
-    let reader = Arc::new(TaskReader::new(table, group.staged, group.whole));
+    let reader = Arc::new(TaskReader::new(table, group.staged, group.whole, tasks.len()));
     if !coverage.has_rows() {
         report.absorb(write(table, &reader, tasks, basis, None).await?.0);
         return Ok(report);
@@ -140,7 +142,7 @@ pub(super) async fn delete_listed(
     }
     let name = staged.extracts.first().map(|extract| extract.read.origin.name.clone()).unwrap_or_default();
     let whole = WholeTable { time, name, source: String::new(), doubt: None, known_as: Vec::new() };
-    let reader = Arc::new(TaskReader::new(table, staged, Some(whole)));
+    let reader = Arc::new(TaskReader::new(table, staged, Some(whole), tasks.len()));
     Ok(write(table, &reader, tasks, Rules::default(), None).await?.0)
 }
 
@@ -323,12 +325,13 @@ impl Undeleted {
 }
 
 impl TaskReader {
-    fn new(table: &OpenTable, staged: StagedGroup, whole: Option<WholeTable>) -> Self {
+    fn new(table: &OpenTable, staged: StagedGroup, whole: Option<WholeTable>, tasks: usize) -> Self {
         let config = &table.context.config;
         let headers: Vec<_> = config.shape.key.iter().flat_map(|part| config.stager.headers_of(part)).collect();
         let keyed = staged.extracts.first().filter(|_| config.shape.layout().is_keyed);
         let collisions = keyed.and_then(|extract| Collisions::of(&extract.read.primary_key, &headers));
-        Self { context: table.context.clone(), staged, whole, collisions }
+        let sorter = keyed.filter(|_| tasks > 1).map(|_| Partitioner::new(&table.context, &staged.schema));
+        Self { context: table.context.clone(), staged, whole, collisions, sorter }
     }
 
     /// Reads each task while the one before it is written.
@@ -343,11 +346,12 @@ impl TaskReader {
 
     fn read(&self, task: &Task) -> Result<Loaded> {
         let pool = &self.context.pool;
-        let scanned = task.scanned.as_ref().map(|rows| rows.stacked(pool)).transpose()?;
+        let unpack = |rows: &Frames| self.sorter.as_ref().map_or_else(|| rows.stacked(pool), |it| it.sorted(rows));
+        let scanned = task.scanned.as_ref().map(unpack).transpose()?;
         let mut loaded = Loaded { steps: Vec::new(), scanned, outcomes: Outcomes::default(), colliding: None };
         if task.rows.height() > 0 {
             let mut rows =
-                self.staged.with_lineage(task.rows.stacked(pool)?, self.whole.as_ref().map(|whole| whole.time))?;
+                self.staged.with_lineage(unpack(&task.rows)?, self.whole.as_ref().map(|whole| whole.time))?;
             if let Some(collisions) = &self.collisions {
                 let [apart, together] = collisions.split(rows)?;
                 rows = apart;

@@ -102,7 +102,7 @@ impl Pipeline {
         self.read_where(Part::Rows, move |rows| as_of(&rows, time)).await
     }
 
-    /// The load log: a row for each run.
+    /// The load log: a row for each run. `error` is null in those that committed.
     pub async fn loads(&self) -> Result<DataFrame> {
         self.read(Part::Loads).await
     }
@@ -174,7 +174,7 @@ impl Pipeline {
     }
 }
 
-fn sorted(rows: DataFrame, by: &[String]) -> Result<DataFrame> {
+pub(super) fn sorted(rows: DataFrame, by: &[String]) -> Result<DataFrame> {
     if by.is_empty() || rows.height() < 2 {
         return Ok(rows);
     }

@@ -4,18 +4,24 @@
 
 mod builder;
 mod chain;
+mod columns;
+mod current;
 mod define;
 mod group;
 mod inspect;
 mod load;
 mod log;
+mod measure;
 mod run;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 pub use builder::PipelineBuilder;
 pub use chain::Chained;
 use chrono::SubsecRound;
+pub use columns::ColumnSummary;
+pub use current::Current;
 pub use inspect::{Explanation, Place};
 pub use log::Load;
 use run::Locking;
@@ -24,9 +30,8 @@ use crate::commit::Hints;
 use crate::config::{Config, Context, Losses, Purpose};
 use crate::error::Remedy;
 use crate::names::fold;
-use crate::report::Preview;
 use crate::spill::SpillPool;
-use crate::{Access, ErrorKind, Report, Result};
+use crate::{Access, ErrorKind, Preview, Report, Result};
 
 /// Loads one table from one source. Clones share their settings, and a pipeline keeps nothing between runs.
 ///
@@ -53,7 +58,8 @@ impl Pipeline {
     /// Loads what is new.
     ///
     /// Bad rows and unreadable files do not fail the run: the report lists them. After an error, either everything
-    /// was committed or nothing was, and running again is always safe.
+    /// was committed or nothing was, and running again is always safe. The [log](Pipeline::log) has the error, if the
+    /// sink could be reached.
     pub async fn run(&self) -> Result<Report> {
         Ok(self.execute(Purpose::Load, Access::Write).await?.report)
     }
@@ -88,6 +94,20 @@ impl Pipeline {
     }
 
     async fn execute(&self, purpose: Purpose, access: Access) -> Result<Preview> {
+        let (began, started_at) = (Instant::now(), (self.0.tuning.clock.0)());
+        let ended = self.attempt(purpose, access).await;
+        let is_a_question = ended.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unconfirmed);
+        if access == Access::Write && !is_a_question {
+            measure::record(self.name(), ended.as_ref().map(|done| &done.report), began.elapsed());
+            if let Err(error) = &ended {
+                self.log_failure(error, started_at).await;
+            }
+        }
+        ended
+    }
+
+    /// Runs, and starts again for as long as that can help.
+    async fn attempt(&self, purpose: Purpose, access: Access) -> Result<Preview> {
         // Each conflict means that another run got through, so this many writers can race.
         const ATTEMPTS: usize = 20;
         const REPEATS: usize = 2;
@@ -97,7 +117,7 @@ impl Pipeline {
         loop {
             let started = (tuning.clock.0)().trunc_subsecs(6);
             let context =
-                Context { config: self.0.clone(), pool: SpillPool::new(tuning.memory / 2), started, purpose, access };
+                Context { config: self.0.clone(), pool: SpillPool::new(self.0.pool_bytes()), started, purpose, access };
             let locking = if conflicts == 0 { Locking::Late } else { Locking::Early };
             let known = hints.clone();
             let error = match run::run(context, locking, &mut hints).await {

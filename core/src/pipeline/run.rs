@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Preview, load};
+use futures::TryFutureExt;
+
+use super::{ColumnSummary, Preview, load};
 use crate::commit::{Hints, OpenTable, Rebuild};
 use crate::config::{Context, Purpose};
-use crate::ingest::{self, Reader, Reads};
+use crate::ingest::{self, Meter, Reader, Reads};
 use crate::plan::{self, ReadPlan, Recorded, Retries};
 use crate::store::Store;
 use crate::store::format::{Checkpoint, TABLE_STATE, TableState, checkpoint_name};
@@ -42,14 +44,15 @@ struct Gathered {
 pub(super) async fn run(context: Context, locking: Locking, hints: &mut Hints) -> Result<Preview> {
     let sink = context.config.sink.clone();
     let early = locking == Locking::Early;
-    let mut store = Store::open(&*sink, if early { context.access } else { Access::Read }, context.workers()).await?;
+    let open = |access| Store::open(&*sink, access, context.workers()).map_err(Error::on_opening);
+    let mut store = open(if early { context.access } else { Access::Read }).await?;
     let premise = Premise::of(&context, &store)?;
     let recorded = recall(&context, &mut store).await;
     let mut store = early.then_some(store);
     let locked = async {
         let mut gathered = gather(&context, recorded?).await?;
         if store.is_none() {
-            let store = store.insert(Store::open(&*sink, context.access, context.workers()).await?);
+            let store = store.insert(open(context.access).await?);
             premise.confirm(&context, store, &mut gathered).await?;
         }
         Ok(gathered)
@@ -87,6 +90,7 @@ async fn gather(context: &Context, (mut recorded, retries): (Recorded, Retries))
         pool: context.pool.clone(),
         watermark: plan.watermark.clone(),
         mark: recorded.checkpoint.mark.clone(),
+        meter: Meter::new(extracts.len()),
     });
     let reads = reader.read_all(extracts, &retries.replayed).await?;
     let has_held_still = match &plan.folder {
@@ -156,7 +160,7 @@ async fn write(context: Context, store: Store, gathered: Gathered, hints: &mut H
         Ok(report)
     };
     let report: Result<Report> = work.await;
-    let OpenTable { store, hints: learnt, previewed, .. } = table;
+    let OpenTable { store, hints: learnt, previewed, recorded, .. } = table;
     *hints = learnt;
     match &report {
         Ok(report) if context.access == Access::Write => {
@@ -165,5 +169,6 @@ async fn write(context: Context, store: Store, gathered: Gathered, hints: &mut H
         }
         _ => store.abandon().await,
     }
-    Ok(Preview { report: report?, changes: previewed })
+    let columns = ColumnSummary::all(&recorded.schema, &recorded.checkpoint);
+    Ok(Preview { report: report?, columns, changes: previewed })
 }

@@ -11,6 +11,9 @@ use super::packing::Packing;
 use super::{Reservation, SpillPool, damaged};
 use crate::{Result, frames};
 
+/// Unpacking goes over the rows once for each column, so it takes only as many as stay in the processor's cache.
+const ROWS_IN_CACHE: usize = 2048;
+
 /// About the bytes of a frame's rows. Polars leaves the 16 bytes of each text's view out of its estimate.
 pub(crate) fn size_of(frame: &DataFrame) -> usize {
     let texts = frame.columns().iter().filter(|column| column.dtype().is_string()).count();
@@ -123,16 +126,38 @@ impl Frames {
 
     /// The same with only some columns.
     pub(crate) fn only(&self, wanted: impl Fn(&str) -> bool, pool: &SpillPool) -> Result<DataFrame> {
+        self.unpack(wanted, |_, _| Ok(()), pool)
+    }
+
+    /// The same with the rows that are packed alike in order of their keys' ranks. Those of one rank keep their order.
+    pub(crate) fn sorted(&self, rank: impl Fn(&str) -> u128, pool: &SpillPool) -> Result<DataFrame> {
+        let sort = |packing: &Packing, rows: &mut Vec<&[u8]>| {
+            let mut ranked: Vec<_> = packing.keys(rows.clone())?.values_iter().map(&rank).zip(0_usize..).collect();
+            ranked.sort_unstable();
+            *rows = ranked.into_iter().map(|(_, row)| rows[row]).collect();
+            Ok(())
+        };
+        self.unpack(|_| true, sort, pool)
+    }
+
+    fn unpack(
+        &self,
+        wanted: impl Fn(&str) -> bool,
+        arrange: impl Fn(&Packing, &mut Vec<&[u8]>) -> Result<()>,
+        pool: &SpillPool,
+    ) -> Result<DataFrame> {
         let layout: Vec<_> = self.layout.iter().filter(|(name, _)| wanted(name)).cloned().collect();
         let unpack = |alike: &[PooledFrame]| {
             let arrays = alike.iter().map(|frame| frame.rows(pool)).collect::<Result<Vec<_>>>()?;
             let mut rows = Vec::with_capacity(arrays.iter().map(Array::len).sum());
             arrays.iter().for_each(|array| rows.extend(array.values_iter()));
-            alike[0].packing.unpack(rows, &wanted)
+            let packing = &alike[0].packing;
+            arrange(packing, &mut rows)?;
+            rows.chunks(ROWS_IN_CACHE).map(|rows| packing.unpack(rows.into(), &wanted)).collect::<Result<Vec<_>>>()
         };
         // Small frames are mostly overhead, so only some are unpacked at a time.
         let stack = |some: &[&[PooledFrame]]| {
-            frames::stack(&some.iter().copied().map(unpack).collect::<Result<Vec<_>>>()?, &layout)
+            frames::stack(some.iter().copied().map(unpack).collect::<Result<Vec<_>>>()?.iter().flatten(), &layout)
         };
         let runs: Vec<_> = self.frames.chunk_by(PooledFrame::is_packed_like).collect();
         frames::stack(&runs.chunks(64).map(stack).collect::<Result<Vec<_>>>()?, &layout)

@@ -30,7 +30,7 @@ pub(crate) struct Conventions {
     /// The day first, and the month first.
     pub(super) orders: Seen,
     /// The first currency or percent sign.
-    pub(super) unit: Option<String>,
+    pub unit: Option<String>,
     /// A bit for each pair of words, such as `Y` and `N`, that has stood for true and false.
     pub(super) boolean_pairs: u16,
     /// In a key, the shape of the first dates, such as `9/9/9999`.
@@ -38,6 +38,14 @@ pub(crate) struct Conventions {
 }
 
 impl Conventions {
+    pub(crate) fn mark(&self) -> Option<DecimalMark> {
+        only(self.marks).map(|mark| MARKS[mark])
+    }
+
+    pub(crate) fn order(&self) -> Option<DateOrder> {
+        only(self.orders).map(|order| ORDERS[order])
+    }
+
     /// Adds what another extract shows.
     pub(crate) fn add(&mut self, shown: &Self) {
         self.marks = union(self.marks, shown.marks);

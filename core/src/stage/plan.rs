@@ -346,7 +346,10 @@ impl Planner<'_> {
                     .with_column(known)
                     .at("a required column is missing"));
             }
-            self.plan.notes.push(format!("a column setting has no effect: {missing}"));
+            // A setting for a column that other extracts have is not astray.
+            if !self.target.conventions.contains_key(&fold(name)) {
+                self.plan.notes.push(format!("a column setting has no effect: {missing}"));
+            }
         }
         let selected = self.staging.select.iter().flatten();
         let made = |name: &str| self.plan.steps.iter().flat_map(Step::outputs).any(|made| same(made, name));

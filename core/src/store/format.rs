@@ -204,6 +204,9 @@ pub(crate) struct Checkpoint {
     /// Rows that the sink refused before this load are only tried again on request.
     #[serde(default)]
     pub retries_from: i64,
+    /// With `expect_every`, the start of the last run to which something came, or else of the first.
+    #[serde(default)]
+    pub last_arrival: Option<DateTime<Utc>>,
 }
 
 /// What a run must know of its pipeline's open rejects, so that it need not read them.

@@ -14,7 +14,7 @@ use polars::prelude::DataFrame;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::records::{FileRow, Record, RejectRow, StateRow};
+use self::records::{FileRow, LoadRow, Record, RejectRow, StateRow};
 use crate::{Access, Change, Error, Part, RefusedRow, Result, Sink, Table, Transaction, Workers, frames};
 
 /// An open transaction. It creates bookkeeping when there is first something to put in it.
@@ -69,6 +69,7 @@ impl Store {
         }
         let described = self.transaction.describe(part).await?;
         let width = match part {
+            Part::Loads => LoadRow::table().columns.len(),
             Part::Files => FileRow::table().columns.len(),
             Part::Rejects => RejectRow::table().columns.len(),
             _ => 0,
@@ -98,7 +99,7 @@ impl Store {
             self.exists.insert(part, false);
         }
         self.state.clear();
-        self.outdated.clear();
+        self.outdated.retain(|part, _| *part == Part::Loads);
         Ok(())
     }
 
@@ -107,7 +108,11 @@ impl Store {
         if keys.height() == 0 || !self.has(table.part).await? {
             return Ok(DataFrame::empty());
         }
-        self.transaction.fetch(table, &table.names(), keys).await
+        let Some(stored) = self.outdated.get(&table.part) else {
+            return self.transaction.fetch(table, &table.names(), keys).await;
+        };
+        let rows = self.transaction.fetch(table, stored, keys).await?;
+        frames::stack([&rows], &table.columns.iter().map(|def| (def.name.clone(), def.ty.dtype())).collect::<Vec<_>>())
     }
 
     /// Some columns of a whole part.

@@ -106,7 +106,7 @@ record! {
 }
 
 record! {
-    /// A run, whether or not it changed anything.
+    /// A run, whether it changed anything or not, or failed.
     LoadRow in Loads, key 1 {
         load_id: i64,
         pipeline: String,
@@ -125,8 +125,10 @@ record! {
         removed: u64,
         files_loaded: u64,
         files_refused: u64,
-        /// The report as JSON, less its rejects.
+        /// The report as JSON, less its rejects. For a run that failed, the [`Failure`](crate::Failure).
         report: String,
+        /// Why it failed, if it did. Format 1 lacks this column.
+        error: Option<String>,
     }
 }
 

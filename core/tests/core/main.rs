@@ -7,6 +7,7 @@ mod files;
 mod history;
 mod kernels;
 mod merging;
+mod metrics;
 mod properties;
 mod settings;
 mod staging;

@@ -2,10 +2,16 @@
 
 mod auth;
 mod database;
+mod document;
 #[cfg(feature = "folder")]
 mod folder;
 #[cfg(feature = "odata")]
 mod odata;
+mod project;
+mod replica;
+mod schedule;
+#[cfg(feature = "triggers")]
+mod serve;
 mod sink;
 mod source;
 #[cfg(any(feature = "folder", feature = "delta"))]
@@ -21,6 +27,8 @@ use landfall_core::{
 };
 use serde::Deserialize;
 
+pub use self::project::{Action, Project, ProjectReport};
+use self::schedule::{Interval, ScheduleSpec};
 use self::sink::SinkSpec;
 use self::source::SourceSpec;
 use self::text::Names;
@@ -43,6 +51,8 @@ pub struct Spec {
     name: String,
     threads: Option<usize>,
     memory_mib: Option<usize>,
+    schedule: Option<ScheduleSpec>,
+    expect_every: Option<Interval>,
     source: SourceSpec,
     #[serde(default)]
     columns: BTreeMap<String, ColumnRule>,
@@ -53,6 +63,9 @@ pub struct Spec {
     /// How many specs have led to this one.
     #[serde(skip)]
     depth: usize,
+    /// The pipeline of the same file whose changes it reads.
+    #[serde(skip)]
+    upstream: Option<Box<Spec>>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -72,6 +85,7 @@ struct MergeSpec {
     #[serde(default)]
     accept: Names,
     max_delete_share: Option<f64>,
+    max_reject_share: Option<f64>,
     #[serde(default)]
     on_drift: OnDrift,
 }
@@ -87,22 +101,30 @@ fn set<B, T>(builder: B, setting: Option<T>, apply: impl FnOnce(B, T) -> B) -> B
 impl Spec {
     /// Reads a TOML file. Paths in it are relative to its folder.
     pub fn from_path(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let text =
-            std::fs::read_to_string(path).map_err(|cause| Error::config("cannot read the spec").caused_by(cause));
-        let spec = text.and_then(|text| Self::from_toml(&text)).map_err(|error| error.at(path.display()))?;
-        Ok(spec.relative_to(path.parent().unwrap_or(path)))
+        let (spec, folder) = document::read(path.as_ref(), Self::from_toml)?;
+        Ok(spec.relative_to(folder))
     }
 
-    /// Reads TOML. An error names its line, and for a misspelt key the nearest one.
+    /// Reads TOML, and replaces each `${NAME}` by that environment variable. An error names its line, and for a
+    /// misspelt key the nearest one.
     pub fn from_toml(text: &str) -> Result<Self> {
-        toml::from_str(text).map_err(|error| text::explain(&error, text))
+        let document = document::Document::parse(text)?;
+        if document.has("pipeline") {
+            return Err(Error::config("it has several pipelines, so it is read as a `Project`"));
+        }
+        document.deserialize(document.top())
+    }
+
+    /// The pipeline's name.
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     /// Takes paths as relative to this folder, rather than to the working one.
     #[must_use]
     pub fn relative_to(mut self, folder: impl Into<PathBuf>) -> Self {
         self.base = folder.into();
+        self.upstream = self.upstream.map(|upstream| upstream.relative_to(&self.base).into());
         self
     }
 
@@ -118,8 +140,19 @@ impl Spec {
         set::<_, DateOrder>(staging, source.date_order, Staging::date_order).null_values(source.null_values.0.clone())
     }
 
-    /// A builder with these settings, to add to. `${NAME}` in a URL is read from the environment now.
+    /// A builder with these settings, to add to. `${NAME}` in a URL or credential is read from the environment now.
     pub fn builder(&self) -> Result<PipelineBuilder> {
+        let workers = self.threads.map(Workers::new).transpose()?.unwrap_or_default();
+        let builder = self.rules()?.workers(workers.clone());
+        Ok(builder.source(self.source()?).sink(self.sink.open(&self.base, workers)?))
+    }
+
+    pub(crate) fn source(&self) -> Result<std::sync::Arc<dyn landfall_core::Source>> {
+        self.source.open(self)
+    }
+
+    /// A builder with all but the source and the sink.
+    pub(crate) fn rules(&self) -> Result<PipelineBuilder> {
         let merge = self.merge.clone();
         let builder = Pipeline::builder(&self.name).stager(self.staging());
         let builder = match merge.mode {
@@ -133,11 +166,10 @@ impl Spec {
         let builder = set(builder, merge.deleted_when, PipelineBuilder::deleted_when);
         let builder = set(builder, merge.snapshot, PipelineBuilder::snapshot);
         let builder = set(builder, merge.max_delete_share, PipelineBuilder::max_delete_share);
-        let workers = self.threads.map(Workers::new).transpose()?.unwrap_or_default();
-        let builder = builder.workers(workers.clone());
+        let builder = set(builder, merge.max_reject_share, PipelineBuilder::max_reject_share);
+        let builder = set(builder, self.expect_every.map(|interval| interval.0), PipelineBuilder::expect_every);
         let builder = set(builder, self.memory_mib.map(|mib| mib.saturating_mul(1 << 20)), PipelineBuilder::memory);
-        let builder = set(builder, self.source.watermark()?, PipelineBuilder::watermark);
-        Ok(builder.source(self.source.open(self)?).sink(self.sink.open(&self.base, workers)?))
+        Ok(set(builder, self.source.watermark()?, PipelineBuilder::watermark))
     }
 
     /// The pipeline.

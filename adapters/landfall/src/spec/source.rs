@@ -7,9 +7,9 @@ use landfall_core::chrono::TimeDelta;
 use landfall_core::{ColumnWatermark, DateOrder, DecimalMark, Error, Result, Source};
 use serde::Deserialize;
 
-use super::Spec;
 use super::auth::AuthSpec;
 use super::text::{Location, Names};
+use super::{Project, Spec};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -171,9 +171,16 @@ impl SourceSpec {
             Kind::Odata | Kind::Dataverse => Err(super::needs_feature("this source", "odata")),
             Kind::Pipeline if spec.depth > 32 => Err(Error::config("the specs name each other in a circle")),
             Kind::Pipeline => {
-                let changes = Spec { depth: spec.depth + 1, ..Spec::from_path(base.join(self.url.expand()?))? }
-                    .build()?
-                    .changes();
+                let upstream = match &spec.upstream {
+                    Some(upstream) => Spec::clone(upstream),
+                    None => {
+                        let url = self.url.expand()?;
+                        let named = url.rsplit_once('#').filter(|_| !base.join(&url).exists());
+                        let (path, name) = named.map_or((&*url, None), |(path, name)| (path, Some(name)));
+                        Project::from_path(base.join(path))?.only(name)?.single()?.clone()
+                    }
+                };
+                let changes = Spec { depth: spec.depth + 1, ..upstream }.build()?.changes();
                 Ok(Arc::new(if self.deletes == Some(true) { changes.with_deletes() } else { changes }))
             }
             Kind::Sql => match (

@@ -1,10 +1,11 @@
-//! The spec's small value types, and its error messages. None of them shows a secret.
+//! The spec's small value types. None of them shows a secret.
 
 use std::fmt;
+use std::sync::LazyLock;
 
-use landfall_core::names::suggestion;
 use landfall_core::{Error, Result};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use regex::Regex;
 use serde::Deserialize;
 use serde::de::{self, Deserializer, SeqAccess, Visitor};
 
@@ -46,26 +47,37 @@ impl fmt::Debug for Location {
 }
 
 impl Location {
-    /// The text, with each `${NAME}` replaced by that environment variable. Between `://` and `@` it is escaped,
-    /// so that a password can hold any character.
+    /// The text, with its variables replaced. Between `://` and `@` they are escaped, so that a password can hold any
+    /// character.
     pub(super) fn expand(&self) -> Result<String> {
-        let (mut expanded, mut rest) = (String::new(), self.0.as_str());
-        while let Some((before, (name, after))) =
-            rest.split_once("${").and_then(|(before, after)| Some((before, after.split_once('}')?)))
-        {
-            let value = std::env::var(name)
-                .map_err(|_| Error::config(format!("the environment variable {name} is not set")))?;
-            expanded.push_str(before);
-            let is_credential = expanded.contains("://") && !expanded.contains('@') && after.contains('@');
-            expanded.push_str(&if is_credential {
-                utf8_percent_encode(&value, NON_ALPHANUMERIC).to_string()
-            } else {
-                value
-            });
-            rest = after;
-        }
-        Ok(expanded + rest)
+        expand(&self.0, |before, value, after| {
+            let is_credential = before.contains("://") && !before.contains('@') && after.contains('@');
+            if is_credential { utf8_percent_encode(&value, NON_ALPHANUMERIC).to_string() } else { value }
+        })
     }
+}
+
+/// A text with each `${NAME}` replaced by what `spell` makes of that environment variable and the text around it.
+///
+/// `$${NAME}` stands for `${NAME}` itself.
+pub(super) fn expand(text: &str, spell: fn(&str, String, &str) -> String) -> Result<String> {
+    #[expect(clippy::unwrap_used, reason = "the pattern is a constant")]
+    static VARIABLE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\$?\$\{[[:alpha:]_][[:word:].-]*\}").unwrap());
+    if !text.contains("${") {
+        return Ok(text.into());
+    }
+    let (mut expanded, mut end) = (String::new(), 0);
+    for found in VARIABLE.find_iter(text) {
+        expanded.push_str(&text[std::mem::replace(&mut end, found.end())..found.start()]);
+        let Some(name) = found.as_str().strip_prefix("${").map(|rest| rest.trim_end_matches('}')) else {
+            expanded.push_str(&found.as_str()[1..]);
+            continue;
+        };
+        let value =
+            std::env::var(name).map_err(|_| Error::config(format!("the environment variable {name} is not set")))?;
+        expanded += &spell(&expanded, value, &text[end..]);
+    }
+    Ok(expanded + &text[end..])
 }
 
 /// A URL's scheme in lower case, and the rest. A path, also one with a drive letter, has none.
@@ -73,24 +85,4 @@ pub(super) fn scheme(url: &str) -> Option<(String, &str)> {
     let (scheme, rest) = url.split_once(':')?;
     (scheme.len() > 1 && scheme.chars().all(|c| c.is_ascii_alphanumeric() || c == '+'))
         .then(|| (scheme.to_ascii_lowercase(), rest))
-}
-
-/// TOML's own message quotes the line, which may hold a password, so only the line's number is given.
-pub(super) fn explain(error: &toml::de::Error, text: &str) -> Error {
-    let message = error.message();
-    let mut quoted = message.split('`').skip(1).step_by(2);
-    let unknown = [("unknown field", "key"), ("unknown variant", "value")]
-        .into_iter()
-        .find(|(start, _)| message.starts_with(start));
-    let explained = Error::config(match unknown.zip(quoted.next()) {
-        Some(((_, what), found)) => format!("unknown {what} {found:?}{}", suggestion(found, quoted)),
-        None if message.starts_with("invalid type: string") => {
-            format!("{}, found a string", message.rsplit_once(", ").map_or("", |(_, expected)| expected))
-        }
-        None => message.into(),
-    });
-    match error.span().and_then(|span| text.get(..span.start)) {
-        Some(before) => explained.at(format!("line {}", before.matches('\n').count() + 1)),
-        None => explained,
-    }
 }

@@ -1,8 +1,9 @@
 //! The manual agrees with the code. Its Rust is compiled as the crate's doctests.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use landfall::Spec;
+use landfall::{Project, Spec};
 
 fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
@@ -33,9 +34,9 @@ fn every_toml_snippet_is_a_spec_or_a_manifest() {
         for snippet in between(&text, "```toml\n", "```") {
             let snippet: toml::Table = snippet.parse().unwrap_or_else(|error| panic!("{}: {error}", path.display()));
             if !snippet.contains_key("dependencies") {
-                let mut spec: toml::Table = SPEC.parse().unwrap();
+                let mut spec: toml::Table = if snippet.contains_key("pipeline") { "" } else { SPEC }.parse().unwrap();
                 spec.extend(snippet);
-                Spec::from_toml(&spec.to_string()).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+                Project::from_toml(&spec.to_string()).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
                 specs += 1;
             }
         }
@@ -52,12 +53,25 @@ fn every_page_with_rust_is_compiled() {
 }
 
 #[test]
-fn the_reference_has_every_key_of_the_spec() {
+fn the_reference_and_the_schema_have_every_key_of_the_spec() {
     let reference = read("docs/spec.md");
-    for table in ["", "source.", "source.auth.", "columns.a.", "merge.", "sink.", "sink.lookups.a."] {
+    let schema: serde_json::Value = serde_json::from_str(Project::SCHEMA).unwrap();
+    for (table, name) in [
+        ("", "pipeline"),
+        ("schedule.", "schedule"),
+        ("source.", "source"),
+        ("source.auth.", "auth"),
+        ("source.limits.", "limits"),
+        ("source.timeouts.", "timeouts"),
+        ("columns.a.", "column"),
+        ("merge.", "merge"),
+        ("sink.", "sink"),
+        ("sink.lookups.a.", "lookup"),
+    ] {
         let error = toml::from_str::<Spec>(&format!("{table}unknown = 1")).unwrap_err();
         let keys: Vec<_> = error.message().split_once("expected").unwrap().1.split('`').skip(1).step_by(2).collect();
-        assert!(keys.len() > 1, "{error}");
+        let described = schema["$defs"][name]["properties"].as_object().unwrap().keys().map(String::as_str);
+        assert_eq!(described.collect::<BTreeSet<_>>(), keys.iter().copied().collect(), "{table}");
         keys.iter().for_each(|key| {
             assert!(
                 reference.contains(&format!("`{key}`")) || reference.contains(&format!("`[{key}]`")),

@@ -130,3 +130,21 @@ async fn event_grid_fires_only_for_a_whole_blob_in_the_folder_and_with_the_secre
     runner.shutdown(Duration::ZERO).await;
     assert_eq!(post(&url, &whole).await.0, 503);
 }
+
+#[tokio::test]
+async fn a_cancelled_run_is_no_failure_and_a_pause_holds_the_next() {
+    let (runner, job) = (Runner::new(), held(0));
+    let trigger = runner.start(job.clone(), quick());
+    trigger.wait_until(|status| status.running_since.is_some()).await;
+    trigger.pause();
+    trigger.cancel();
+    let status = trigger.wait_until(|status| status.runs == 1).await;
+    assert_eq!((status.error, status.succeeded_at), (None, None));
+    job.0.0.add_permits(9);
+    trigger.fire();
+    a_moment().await;
+    assert_eq!(job.0.1.load(SeqCst), 0);
+    trigger.resume();
+    trigger.wait_until(|status| status.succeeded_at.is_some()).await;
+    assert_eq!(job.0.1.load(SeqCst), 1);
+}

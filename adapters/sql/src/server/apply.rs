@@ -6,7 +6,7 @@ use landfall_core::{Change, ColumnDef, Error, ErrorKind, Part, RefusedRow, Resul
 use polars::prelude::DataFrame;
 
 use super::transaction::Stage;
-use super::{Blame, Dialect, Failure, Native, ServerTransaction};
+use super::{Blame, Dialect, Failure, Grain, Native, ServerTransaction};
 use crate::blocking;
 use crate::frames::{index_order, names_of};
 
@@ -241,7 +241,10 @@ impl ServerTransaction {
 /// The rows with a value that the server could not take, or would round or cut.
 fn misfits(rows: &DataFrame, natives: &[Native], dialect: &dyn Dialect) -> Result<Vec<Refusal>> {
     let mut refused = Vec::new();
-    for (values, native) in Values::of_frame(rows)?.iter().zip(natives) {
+    let can_misfit = |(values, native): &(&Values, &Native)| {
+        native.grain != Grain::Full || matches!(values.ty(), Type::Text | Type::Float)
+    };
+    for (values, native) in Values::of_frame(rows)?.iter().zip(natives).filter(can_misfit) {
         let misfit = |(row, value)| {
             let reason = dialect.cannot_hold(value).map(String::from).or_else(|| native.grain.would_change(value))?;
             Some((row, blame(native, reason)))

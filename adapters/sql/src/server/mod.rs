@@ -100,7 +100,7 @@ pub(crate) trait Dialect: Debug + Send + Sync {
     fn equal(&self, stored: &str, staged: &str, native: &Native) -> String;
     /// A condition on a staged value that holds if its column would store something else, where only the server knows.
     fn would_alter(&self, staged: &str, native: &Native) -> Option<String>;
-    /// Why the server cannot take a value at all.
+    /// Why the server cannot take a text or a float at all.
     fn cannot_hold(&self, value: Value<'_>) -> Option<&'static str>;
 
     /// A query's first parameter, as a value of a cursor column.

@@ -17,7 +17,7 @@ use rusqlite::{Connection, ffi};
 
 const NAME: &CStr = c"_landfall_feed";
 const CELLS_IN_A_BLOCK: usize = 1 << 13;
-const BLOCKS_AHEAD: usize = 16;
+pub(super) const BLOCKS_AHEAD: usize = 16;
 
 enum Cell {
     Null,
@@ -62,8 +62,13 @@ impl Block {
         std::mem::replace(self, next)
     }
 
+    /// Its cells.
+    pub(super) fn len(&self) -> usize {
+        self.cells.len()
+    }
+
     #[inline]
-    fn get(&self, cell: usize) -> ValueRef<'_> {
+    pub(super) fn get(&self, cell: usize) -> ValueRef<'_> {
         let bytes = |range: &Range<u32>| &self.bytes[range.start as usize..range.end as usize];
         match &self.cells[cell] {
             Cell::Null => ValueRef::Null,

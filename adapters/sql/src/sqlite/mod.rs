@@ -63,7 +63,7 @@ fn failed(cause: rusqlite::Error) -> Error {
 
 /// Runs `produce` on a thread of its own, a piece ahead of the reader. It is told when the reader has gone.
 fn streamed<T: Send + 'static>(
-    produce: impl FnOnce(&dyn Fn(T) -> bool) -> Result<()> + Send + 'static,
+    produce: impl FnOnce(&(dyn Fn(T) -> bool + Sync)) -> Result<()> + Send + 'static,
 ) -> BoxStream<'static, Result<T>> {
     let start = async move {
         let (sender, mut receiver) = tokio::sync::mpsc::channel(1);

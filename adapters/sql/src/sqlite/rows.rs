@@ -1,12 +1,13 @@
 //! Reads rows in SQLite. It runs in this process, so a prepared statement for each row is the fast way.
 
 use std::collections::HashMap;
+use std::sync::mpsc::sync_channel;
 
 use landfall_core::{ColumnDef, Result, Table, Type, Value, Values};
 use polars::prelude::DataFrame;
 use rusqlite::{Connection, Statement};
 
-use super::feed::Block;
+use super::feed::{BLOCKS_AHEAD, Block};
 use super::values::{self, Quirks};
 use super::{Session, failed, list, quote};
 use crate::frames::{Collector, for_each_row, index_order, names_of};
@@ -101,21 +102,44 @@ impl Target<'_> {
         &self,
         columns: &[String],
         where_null: Option<&str>,
-        mut take: impl FnMut(DataFrame) -> bool,
+        mut take: impl FnMut(DataFrame) -> bool + Send,
     ) -> Result<()> {
         let condition = where_null.map(|name| format!(" WHERE {} IS NULL", quote(name))).unwrap_or_default();
         let mut statement = self
             .db
             .prepare(&format!("SELECT {} FROM {}{condition}", list(columns), quote(self.name)))
             .map_err(failed)?;
-        let (mut rows, mut collector) = (statement.raw_query(), Collector::new(self.table.select(columns)?));
-        while let Some(row) = rows.next().map_err(failed)? {
-            collector.add(|index, column| values::read(row.get_ref_unwrap(index), column.ty))?;
-            if collector.height * columns.len() >= crate::CELLS_IN_A_PIECE && !take(collector.take()?) {
-                return Ok(());
+        let (mut collector, width) = (Collector::new(self.table.select(columns)?), columns.len());
+        let (sender, blocks) = sync_channel::<Block>(BLOCKS_AHEAD);
+        // Typing the values takes as long as reading them, so it has a thread of its own.
+        let collect = move || {
+            for block in blocks {
+                for first in (0..block.len()).step_by(width) {
+                    collector.add(|index, column| values::read(block.get(first + index), column.ty))?;
+                }
+                if collector.height * width >= crate::CELLS_IN_A_PIECE && !take(collector.take()?) {
+                    return Ok(());
+                }
             }
-        }
-        take(collector.take()?);
-        Ok(())
+            take(collector.take()?);
+            Ok(())
+        };
+        let read = move || {
+            let (mut rows, mut block) = (statement.raw_query(), Block::default());
+            while let Some(row) = rows.next()? {
+                (0..width).for_each(|index| block.push(row.get_ref_unwrap(index)));
+                if block.is_full() && sender.send(block.take()).is_err() {
+                    break;
+                }
+            }
+            _ = sender.send(block);
+            Ok(())
+        };
+        std::thread::scope(|scope| {
+            let (collecting, mut read) = (scope.spawn(collect), read);
+            let ended = read().map_err(failed);
+            drop(read);
+            ended.and(collecting.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })
     }
 }

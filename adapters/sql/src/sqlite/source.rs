@@ -18,7 +18,7 @@ use crate::Relation;
 pub(super) fn extract(path: PathBuf, relation: Relation, resume: Resume, busy_timeout: Duration) -> Extract {
     let (origin, leash) = (Origin::query(relation.name(), Utc::now()), Leash::default());
     let patience = leash.0.clone();
-    let produce = move |send: &dyn Fn(Batch) -> bool| {
+    let produce = move |send: &(dyn Fn(Batch) -> bool + Sync)| {
         let open = || {
             let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
             let mut db = Connection::open_with_flags(&path, flags).map_err(failed)?;

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use globset::GlobBuilder;
 use landfall_core::names::{same, suggestion};
-use landfall_core::{Error, Result};
+use landfall_core::{Code, Error, Result};
 
 pub(crate) use self::area::Area;
 use self::block::Block;
@@ -107,7 +107,8 @@ fn choose(book: &mut Book, options: &ReadOptions, needed: &Needed) -> Result<Vec
         let sheets = listed(chosen.iter().map(|block| block.sheet.as_str()));
         return Err(Error::input(format!(
             "several sheets could hold the table ({sheets}); set `sheet` to one of them, or to \"*\" for all"
-        )));
+        ))
+        .coded(Code::SeveralSheets));
     }
     others.retain(Block::has_rows);
     let first = chosen.first_mut().ok_or_else(|| Error::input("it has no visible sheet with anything on it"))?;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use landfall::testing::lines;
 use landfall::{Database, MemorySink, Pipeline, Replica};
 use landfall_simulators::dataverse::{Clearance, Fault, Kind, Simulator, Switches, Table, guid};
+use landfall_simulators::entra::{CLIENT_ID, CLIENT_SECRET, TENANT};
 
 use super::environment;
 use crate::processes::{CHILD, in_child};
@@ -337,4 +338,24 @@ async fn links_parties_left_out_columns_new_columns_and_a_restore() {
     simulator.add_table(backup);
     assert!(replica.resync().await.unwrap().is_clean());
     assert_eq!(select(&database, "subject", "annotation").await, ["Scan"]);
+}
+
+#[tokio::test]
+async fn a_spec_runs_its_replica_and_then_a_pipeline_that_reads_it() {
+    let (simulator, site) = (simulator(10).await, Site::new("", ""));
+    let spec = format!(
+        "sink.url = 'sqlite:out.db'
+        replica.url = '{url}'
+        replica.auth = {{ authority = '{url}', tenant = '{TENANT}', client_id = '{CLIENT_ID}', client_secret = '{CLIENT_SECRET}' }}
+        replica.tables = 'account'
+        [[pipeline]]
+        name = 'names'
+        source = {{ type = 'sql', url = 'sqlite:out.db', query = 'SELECT accountid, name FROM account' }}
+        merge = {{ type = 'upsert', key = 'accountid' }}",
+        url = simulator.url(),
+    );
+    let project = landfall::Project::from_toml(&spec).unwrap().relative_to(site.path(""));
+    let report = project.run(landfall::Action::Load, |_, _| {}).await.unwrap();
+    assert!(report.is_clean(), "{report}");
+    assert_eq!(site.query("SELECT CAST(COUNT(*) AS TEXT) FROM names"), ["4"]);
 }

@@ -1,0 +1,106 @@
+//! The `landfall` command: a thin shell over the `landfall` crate.
+
+mod arguments;
+mod bar;
+mod run;
+mod serve;
+
+use std::fmt::Display;
+use std::io::{Write, stdout};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+use landfall::{Error, Failure, Project, Result};
+use serde::Serialize;
+use serde_json::json;
+
+use self::arguments::{Arguments, Output, Verb};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// The exit status when something was rejected, refused or overdue.
+const UNCLEAN: u8 = 2;
+
+/// Writes a line to standard output. A reader that has gone, as `head` does, is no failure.
+fn say(text: impl Display) -> Result<()> {
+    match writeln!(stdout(), "{text}") {
+        Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(Error::storage("cannot write to standard output").caused_by(cause))
+        }
+        _ => Ok(()),
+    }
+}
+
+impl Output {
+    fn show(self, text: impl Display, data: impl Serialize) -> Result<()> {
+        if !self.json {
+            return say(text);
+        }
+        say(serde_json::to_string(&data).map_err(|cause| Error::internal("cannot write JSON").caused_by(cause))?)
+    }
+
+    fn fail(self, error: &Error) -> ExitCode {
+        if self.json {
+            _ = say(json!({ "error": Failure::from(error) }));
+        }
+        ExitCode::FAILURE
+    }
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    // Wrong options must give JSON too, so this cannot wait for them to be parsed.
+    let output = Output { json: std::env::args_os().any(|argument| argument == "--json") };
+    let verb = match Arguments::try_parse() {
+        Ok(arguments) => arguments.verb,
+        // Left to itself, clap would exit with 2, which here means rejects.
+        Err(usage) if usage.print().is_ok() && !usage.use_stderr() => return ExitCode::SUCCESS,
+        Err(usage) => {
+            let usage = usage.to_string();
+            return output
+                .fail(&Error::config(usage.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ")));
+        }
+    };
+    execute(verb).await.unwrap_or_else(|error| {
+        eprintln!("error: {error}");
+        output.fail(&error)
+    })
+}
+
+async fn execute(verb: Verb) -> Result<ExitCode> {
+    match verb {
+        Verb::Run(arguments) => return run::run(&arguments).await,
+        Verb::Inspect { path, output } => {
+            let inspection = landfall::inspect(path).await?;
+            output.show(&inspection, &inspection)?;
+        }
+        Verb::Log { picked, last, output } => {
+            let loads = picked.project()?.log().await?;
+            let loads = &loads[last.map_or(0, |last| loads.len().saturating_sub(last))..];
+            let lines: Vec<_> = loads.iter().map(ToString::to_string).collect();
+            output.show(
+                if lines.is_empty() { "no runs yet".into() } else { lines.join("\n") },
+                json!({ "loads": loads }),
+            )?;
+        }
+        Verb::Export { picked, file, output } => {
+            let exported = landfall::export(&picked.project()?.single()?.build()?, &file).await?;
+            let guarded = match exported.guarded {
+                0 => String::new(),
+                cells => {
+                    format!("\n  cells that a spreadsheet would run as formulas now start with an apostrophe ({cells})")
+                }
+            };
+            output.show(format!("{}: {} rows{guarded}", file.display(), exported.rows), exported)?;
+        }
+        Verb::Serve { picked, listen } => serve::serve(&picked.project()?, listen).await?,
+        Verb::Schema { .. } => say(Project::SCHEMA.trim_end())?,
+        Verb::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "landfall", &mut script);
+            say(String::from_utf8_lossy(&script).trim_end())?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,96 @@
+//! Looks at files as a run would, and proposes a spec that loads them.
+
+mod dates;
+mod keys;
+mod proposal;
+mod trial;
+
+use std::fmt;
+use std::path::Path;
+
+use landfall_core::{Code, ColumnSummary, FileNote, Report, Result};
+use serde::Serialize;
+
+use self::keys::Evidence;
+use self::proposal::Proposal;
+use self::trial::Trial;
+
+/// What [`inspect`] found. As text it is the spec.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Inspection {
+    /// A spec in TOML that loads the files as they stand, with the findings as comments.
+    pub spec: String,
+    /// The sheets that it reads.
+    pub sheets: Vec<String>,
+    /// The columns that the table would have.
+    pub columns: Vec<ColumnSummary>,
+    /// The sets of columns whose values tell the rows of each file apart, the likeliest first.
+    pub keys: Vec<Vec<String>>,
+    /// What the files leave open, and only a setting can settle.
+    pub ambiguities: Vec<FileNote>,
+    /// What the spec did on trial.
+    pub report: Report,
+    /// Whether the files are so large that only their first rows were tried.
+    pub is_sampled: bool,
+}
+
+impl fmt::Display for Inspection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.spec.trim_end())
+    }
+}
+
+/// Reads a local file or folder, and proposes a spec for it. Nothing is written.
+///
+/// It guesses no value: a column that can be read in two ways is proposed as text, with the setting that would settle
+/// it. A key is proposed only where the files show one, and otherwise every row is appended.
+///
+/// ```no_run
+/// # async fn propose() -> Result<(), Box<dyn std::error::Error>> {
+/// std::fs::write("spend.toml", landfall::inspect("exports/spend").await?.spec)?;
+/// # Ok(()) }
+/// ```
+pub async fn inspect(path: impl AsRef<Path>) -> Result<Inspection> {
+    let mut proposal = Proposal::of(path.as_ref())?;
+    let mut trial = Trial::of(&proposal).await?;
+    while let Some((better, its_trial)) = improve(&proposal, &trial).await? {
+        (proposal, trial) = (better, its_trial);
+    }
+    let evidence = Evidence::of(&trial)?;
+    if let Some(keyed) = evidence.keyed(&proposal) {
+        // A key that rejects or refuses more than appending does is no key.
+        let faults = |trial: &Trial| (trial.report.rejected, trial.report.refused.len());
+        if let Some(its_trial) = Trial::of(&keyed).await.ok().filter(|keyed| faults(keyed) <= faults(&trial)) {
+            (proposal, trial) = (keyed, its_trial);
+        }
+    }
+    Ok(Inspection {
+        spec: proposal.commented(&trial, &evidence),
+        sheets: evidence.sheets,
+        keys: evidence.keys,
+        columns: trial.columns,
+        ambiguities: proposal.ambiguities,
+        report: trial.report,
+        is_sampled: trial.is_sampled,
+    })
+}
+
+/// The proposal with one more setting, if that lets a refused file load.
+async fn improve(proposal: &Proposal, trial: &Trial) -> Result<Option<(Proposal, Trial)>> {
+    let refused = |code| trial.report.refused.iter().filter(move |note: &&FileNote| note.code == code);
+    let mut better = proposal.clone();
+    if proposal.sheet.is_none() && refused(Code::SeveralSheets).next().is_some() {
+        better.sheet = Some("*".into());
+        better.choose_sheet(&Trial::of(&better).await?)?;
+    } else if proposal.has_header && trial.report.files_loaded == 0 && refused(Code::NoHeader).next().is_some() {
+        better.has_header = false;
+    } else {
+        let is_new =
+            |note: &&FileNote| note.column.is_some() && !proposal.ambiguities.iter().any(|it| it.column == note.column);
+        let Some(ambiguous) = refused(Code::Ambiguous).find(is_new) else { return Ok(None) };
+        better.ambiguities.push(ambiguous.clone());
+    }
+    let its_trial = Trial::of(&better).await?;
+    Ok(Some((better, its_trial)))
+}
