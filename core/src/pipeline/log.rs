@@ -1,8 +1,12 @@
 //! The load log as reports.
 
 use std::fmt;
+use std::pin::pin;
+use std::time::Duration;
 
 use chrono::{DateTime, SubsecRound, Utc};
+use futures::future::{pending, select};
+use futures_timer::Delay;
 use hashbrown::HashMap;
 use serde::Serialize;
 
@@ -11,7 +15,7 @@ use crate::store::Store;
 use crate::store::format::{TABLE_STATE, TableState};
 use crate::store::records::{LoadRow, Record, RejectRow};
 use crate::store::rejects::storable;
-use crate::{Access, Error, Failure, Reject, Report, Result};
+use crate::{Access, Error, ErrorKind, Failure, Reject, Report, Result};
 
 /// A run that committed, or failed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -63,8 +67,16 @@ impl Pipeline {
             store.set_state(TABLE_STATE, &state).await?;
             store.commit().await
         };
+        // A connection that went silent may still hold the table's lock, so it is not waited for as a run would.
+        let patience = async {
+            match error.kind() {
+                ErrorKind::Unavailable => Delay::new(Duration::from_secs(5)).await,
+                _ => pending().await,
+            }
+            Err(Error::new(ErrorKind::Unavailable, "the sink gave no answer"))
+        };
         if !error.is_from_opening
-            && let Err(cause) = log.await
+            && let Err(cause) = select(pin!(log), pin!(patience)).await.factor_first().0
         {
             tracing::warn!(pipeline = self.name(), %cause, "the failure could not be logged");
         }

@@ -29,6 +29,7 @@ pub struct Faulty {
     sink: Arc<dyn Sink>,
     fault: Fault,
     step: usize,
+    is_lasting: bool,
     calls: Arc<AtomicUsize>,
     signal: futures::channel::mpsc::UnboundedSender<()>,
     stalls: Arc<Mutex<futures::channel::mpsc::UnboundedReceiver<()>>>,
@@ -38,7 +39,20 @@ impl Faulty {
     /// The call with this number goes wrong, counting from 0 and over all transactions.
     pub fn at(step: usize, fault: Fault, sink: Arc<dyn Sink>) -> Self {
         let (signal, stalls) = futures::channel::mpsc::unbounded();
-        Self { sink, fault, step, calls: Arc::default(), signal, stalls: Arc::new(Mutex::new(stalls)) }
+        Self {
+            sink,
+            fault,
+            step,
+            is_lasting: false,
+            calls: Arc::default(),
+            signal,
+            stalls: Arc::new(Mutex::new(stalls)),
+        }
+    }
+
+    /// No transaction can begin after the fault, so not even the failure is logged.
+    pub(super) fn lasting(self) -> Self {
+        Self { is_lasting: true, ..self }
     }
 
     /// Whether that call has been made.
@@ -71,6 +85,9 @@ impl Faulty {
 #[async_trait]
 impl Sink for Faulty {
     async fn begin(&self, access: Access) -> Result<Box<dyn Transaction>> {
+        if self.is_lasting && self.has_struck() {
+            return Err(Error::storage("the fault goes on"));
+        }
         Ok(Box::new(FaultyTransaction { inner: self.call(self.sink.begin(access)).await?, faulty: self.clone() }))
     }
 

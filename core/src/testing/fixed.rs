@@ -130,7 +130,8 @@ pub async fn a_rerun_after_any_fault_equals_a_clean_run(prepared: Prepared<'_>) 
                     assert_eq!(result.is_err(), faulty.has_struck(), "{fault:?} at call {step}");
                 }
                 let rerun = rig.run().await;
-                assert_eq!(rerun.load_id, if rerun.rows_read > 0 { 2 } else { 3 }, "{fault:?} at call {step}");
+                let committed = rig.pipeline.log().await.unwrap().iter().filter(|load| load.error.is_none()).count();
+                assert_eq!(committed, if rerun.rows_read > 0 { 2 } else { 3 }, "{fault:?} at call {step}");
                 assert_eq!(rig.table(COLUMNS).await, expected, "{mode}, {fault:?} at call {step}");
                 if !faulty.has_struck() {
                     break;

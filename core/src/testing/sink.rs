@@ -332,7 +332,7 @@ pub async fn a_rerun_after_any_fault_equals_a_clean_run(fresh: Fresh<'_>) {
             let rig = prepare(sink.clone()).await;
             let before = contents(&rig.pipeline).await;
             for step in 0.. {
-                let faulty = Faulty::at(step, fault, sink.clone());
+                let faulty = Faulty::at(step, fault, sink.clone()).lasting();
                 let doomed = Rig::on(rig.source.clone(), faulty.clone(), |builder| {
                     configure(builder).stager(Staging::new().column("v", Type::Integer))
                 });

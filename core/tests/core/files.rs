@@ -89,7 +89,7 @@ async fn a_key_that_no_file_has_is_an_error_that_names_the_nearest() {
     rig.put("a.csv", 1, "name,Contact No; Ada,1");
     let error = rig.pipeline.run().await.unwrap_err().to_string();
     assert_eq!(error, r#"a.csv: there is no key column "contact_id"; the nearest is "Contact No""#);
-    assert_eq!(rig.pipeline.loads().await.unwrap().height(), 0);
+    assert_eq!(rig.pipeline.log().await.unwrap()[0].error.as_ref().unwrap().message, error);
 
     let report = rig.load("b.csv", 1, "contact_id; 1").await;
     assert_eq!((report.inserted, report.refused[0].file.as_str()), (1, "a.csv"));
@@ -102,7 +102,12 @@ async fn progress_ends_at_the_totals() {
     let rig = rig(|builder| by_version(builder).on_progress(move |progress| sender.send(progress).unwrap()));
     rig.load("a", 1, "id,v; 1,1; 1,2; ,3").await;
     let seen: Vec<_> = receiver.try_iter().collect();
-    assert_eq!(seen[1..], [Progress::Reading { done: 1, total: 1 }, Progress::Merging { done: 3, total: 3 }]);
+    let ends = [
+        Progress::Reading { done: 1, total: 1 },
+        Progress::Staging { done: 3, total: 3 },
+        Progress::Merging { done: 3, total: 3 },
+    ];
+    assert_eq!(seen[2..], ends);
 }
 
 #[tokio::test]

@@ -164,7 +164,7 @@ impl Project {
     fn check_order(&self) -> Result<()> {
         let names = self.names();
         for (at, spec) in (usize::from(self.replica.is_some())..).zip(&self.specs) {
-            let read = spec.source.url.expand().ok();
+            let read = spec.source.url.expand().ok().filter(|_| !self.is_plain);
             let read = read.filter(|name| spec.source.kind == Kind::Pipeline && names.contains(&name.as_str()));
             if let Some(leader) = spec.leaders().chain(read.as_deref()).find(|leader| !names[..at].contains(leader)) {
                 let (name, nearest) = (&spec.name, suggestion(leader, names[..at].iter().copied()));

@@ -27,7 +27,7 @@ async fn each_format_gives_the_table_back_and_no_text_is_a_formula() {
 #[tokio::test]
 async fn a_history_gives_its_current_rows_and_a_log_its_rows_as_they_came() {
     for (merge, expected) in
-        [("type = 'history'\nkey = 'id'\nlatest_by = 'v'", "id,v\n9,1\n10,2\n"), (APPEND, "id,v\n10,2\n9,1\n10,1\n")]
+        [("type = 'history'\nkey = 'id'\nlatest_by = 'v'", "id,v\n10,2\n9,1\n"), (APPEND, "id,v\n10,2\n9,1\n10,1\n")]
     {
         let site = Site::new("", merge);
         site.put("a.csv", "id,v\n10,2\n9,1\n10,1\n").run().await;

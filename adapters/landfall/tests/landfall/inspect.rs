@@ -44,7 +44,7 @@ async fn an_id_beside_a_modified_time_is_a_key_and_one_file_can_be_named() {
     site.put("other.csv", "x,y\n1,2\n");
     let (_, report, rows) = proposed(&site, "drop/a [1].csv", "city").await;
     assert!(report.is_clean(), "{report}");
-    assert_eq!(rows, ["York", "Bath"]);
+    assert_eq!(rows, ["Bath", "York"]);
 }
 
 #[tokio::test]

@@ -84,7 +84,7 @@ async fn health_tells_failed_unclean_and_overdue_apart_and_outlasts_a_restart() 
     std::fs::remove_dir(site.path("drop")).unwrap();
     trigger.fire();
     assert_eq!(after(2).await, r#"503 "failed""#);
-    site.put("keyless.csv", "a,b\n1,2\n");
+    site.put("a.csv", "id,n\n1,2\n,3\n");
     trigger.fire();
     assert_eq!(after(3).await, r#"503 "unclean""#);
     assert_eq!(*heard.lock().unwrap(), [true, false, true]);

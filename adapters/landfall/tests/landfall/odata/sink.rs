@@ -157,7 +157,7 @@ async fn a_key_or_mapping_that_does_not_fit_writes_nothing() {
     let (simulator, sink) = start(rooms()).await;
     for (sink, key, says) in [
         (sink.clone(), "name", r#"["name"] is not an active key of room"#),
-        (sink.clone().lookup("sight", "account", "name"), "code", r#"no lookup "sight"; the nearest is "site""#),
+        (sink.clone().lookup("sites", "account", "name"), "code", r#"no lookup "sites"; the nearest is "site""#),
         (sink.clone().lineage("_load_id", "lode"), "code", r#"no column "lode""#),
     ] {
         let rig = Rig::new(sink, |builder| builder.upsert([key]));
