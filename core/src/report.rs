@@ -290,6 +290,18 @@ impl fmt::Display for Drift {
     }
 }
 
+/// A file, and one line for columns that have drifted alike in it.
+fn drifted(alike: &[Drift]) -> (&str, String) {
+    let names = || alike.iter().map(|drift| format!("{:?}", drift.column)).collect::<Vec<_>>().join(", ");
+    let line = match (alike, alike[0].change) {
+        ([drift], _) => drift.to_string(),
+        (_, DriftKind::Added) => format!("columns {} are new", names()),
+        (_, DriftKind::Widened { from, to }) => format!("columns {} widen from {from} to {to}", names()),
+        (_, DriftKind::Missing) => format!("columns {} are missing", names()),
+    };
+    (&alike[0].file, line)
+}
+
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN_REJECTS: usize = 20;
@@ -316,7 +328,7 @@ impl fmt::Display for Report {
             .chain(more.map(|more| format!("and {more} more rejects")))
             .chain(open)
             .chain(listed("skipped", &self.skipped))
-            .chain(by_file(self.drift.iter().map(|drift| (&*drift.file, drift.to_string()))))
+            .chain(by_file(self.drift.chunk_by(|a, b| (&a.file, a.change) == (&b.file, b.change)).map(drifted)))
             .chain(self.notes.iter().map(|note| format!("note: {note}")));
         lines.try_for_each(|line| write!(f, "\n  {}", printable(&line)))
     }

@@ -67,6 +67,7 @@ impl Runner {
             followers: Default::default(),
             stopping,
             cancelling: Default::default(),
+            runs_at_start: schedule.runs_at_start(),
         }));
         schedule.leaders.iter().for_each(|leader| leader.followers().push(trigger.clone()));
         let repeated = repeat(Arc::new(job), schedule, trigger.clone(), calls, self.listeners.clone());
@@ -126,6 +127,10 @@ async fn repeat(
     // A job that runs at the start is about to show its health anyway.
     if !schedule.runs_at_start() && stopping.run_until_cancelled(recall(&*job, &trigger)).await == Some(true) {
         due = Some(Utc::now());
+    }
+    // What it needs from a leader may not be there before that one's first run.
+    for leader in schedule.leaders.iter().filter(|leader| leader.0.runs_at_start) {
+        stopping.run_until_cancelled(leader.wait_until(|status| status.runs > 0 || status.is_paused)).await;
     }
     loop {
         let asked = async {

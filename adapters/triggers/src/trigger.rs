@@ -19,6 +19,7 @@ pub(crate) struct Shared {
     pub status: watch::Sender<JobStatus>,
     pub followers: Mutex<Vec<Trigger>>,
     pub stopping: CancellationToken,
+    pub runs_at_start: bool,
     /// Drops the run that is under way.
     pub cancelling: Mutex<CancellationToken>,
 }

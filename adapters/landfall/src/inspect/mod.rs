@@ -43,8 +43,8 @@ impl fmt::Display for Inspection {
 
 /// Reads a local file or folder, and proposes a spec for it. Nothing is written.
 ///
-/// It guesses no value: a column that can be read in two ways is proposed as text, with the setting that would settle
-/// it. A key is proposed only where the files show one, and otherwise every row is appended.
+/// It guesses no value: a column that can be read in two ways, or has a misfit, is proposed as text, with the cause.
+/// A key is proposed only where the files show one, and otherwise every row is appended.
 ///
 /// ```no_run
 /// # async fn propose() -> Result<(), Box<dyn std::error::Error>> {
@@ -76,7 +76,7 @@ pub async fn inspect(path: impl AsRef<Path>) -> Result<Inspection> {
     })
 }
 
-/// The proposal with one more setting, if that lets a refused file load.
+/// The proposal with more settings, if those let a refused file or a rejected row load.
 async fn improve(proposal: &Proposal, trial: &Trial) -> Result<Option<(Proposal, Trial)>> {
     let refused = |code| trial.report.refused.iter().filter(move |note: &&FileNote| note.code == code);
     let mut better = proposal.clone();
@@ -86,10 +86,19 @@ async fn improve(proposal: &Proposal, trial: &Trial) -> Result<Option<(Proposal,
     } else if proposal.has_header && trial.report.files_loaded == 0 && refused(Code::NoHeader).next().is_some() {
         better.has_header = false;
     } else {
-        let is_new =
-            |note: &&FileNote| note.column.is_some() && !proposal.ambiguities.iter().any(|it| it.column == note.column);
-        let Some(ambiguous) = refused(Code::Ambiguous).find(is_new) else { return Ok(None) };
-        better.ambiguities.push(ambiguous.clone());
+        let misfits = trial.report.rejects.iter().filter(|reject| reject.code == Code::InvalidValue).map(|reject| {
+            let mut note = FileNote::new(&reject.file, reject.code, format!("cell {}: {}", reject.cell, reject.reason));
+            (note.sheet, note.line, note.column) = (reject.sheet.clone(), Some(reject.line), reject.column.clone());
+            note
+        });
+        for note in refused(Code::Ambiguous).cloned().chain(misfits) {
+            if note.column.is_some() && better.ambiguities.iter().all(|known| known.column != note.column) {
+                better.ambiguities.push(note);
+            }
+        }
+        if better.ambiguities.len() == proposal.ambiguities.len() {
+            return Ok(None);
+        }
     }
     let its_trial = Trial::of(&better).await?;
     Ok(Some((better, its_trial)))

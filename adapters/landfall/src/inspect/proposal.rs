@@ -183,7 +183,7 @@ impl Proposal {
     fn write_columns(&self, lines: &mut Lines, trial: Option<&Trial>) {
         lines.table("columns");
         for note in &self.ambiguities {
-            lines.comment(format!("Ambiguous, so it is kept as text. {}: {}", note.file, note.reason));
+            lines.comment(format!("This is kept as text, so that every row loads. {}: {}", note.file, note.reason));
             lines.set(&key(note.column.as_deref().unwrap_or_default()), r#"{ type = "text" }"#);
         }
         let Some(trial) = trial.filter(|trial| !trial.columns.is_empty()) else { return };

@@ -57,3 +57,13 @@ async fn what_is_ambiguous_stays_text_and_a_header_cannot_change_the_spec() {
     assert_eq!(inspection.ambiguities[0].column.as_deref(), Some("day"));
     assert_says(&inspection.spec, "date_order");
 }
+
+#[tokio::test]
+async fn a_column_with_a_misfit_is_proposed_as_text_so_that_no_row_is_left_out() {
+    let site = Site::new("", APPEND);
+    let days: String = (10..30).map(|day| format!("n{day},2025-01-{day}\n")).collect();
+    site.put("a.csv", format!("name,day\n{days}late,2001?\n"));
+    let (inspection, report, rows) = proposed(&site, "drop", "day").await;
+    assert_eq!((report.is_clean(), rows.len()), (true, 21), "{report}");
+    assert_says(&inspection.spec, "cell B22");
+}

@@ -45,10 +45,10 @@ async fn pipelines_share_defaults_and_run_in_order_past_one_that_fails() {
 async fn a_pipeline_runs_after_the_one_that_it_reads() {
     let (site, runner) = (Site::new("", APPEND), Runner::new());
     let (pipelines, jobs) = project(&site).only(["people", "past"]).unwrap().start(&runner).unwrap();
-    jobs[1].wait_until(|status| status.runs > 1).await;
+    jobs[1].wait_until(|status| status.runs > 0).await;
     site.put("a.csv", "id,city\n1,York\n");
     jobs[0].fire();
-    jobs[1].wait_until(|status| status.runs > 2).await;
+    jobs[1].wait_until(|status| status.runs > 1).await;
     assert_eq!(pipelines[1].rows().await.unwrap().height(), 1);
 }
 

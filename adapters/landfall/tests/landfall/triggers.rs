@@ -61,7 +61,10 @@ async fn a_burst_during_a_run_gives_one_more_and_a_follower_comes_after() {
     let follower = runner.start(held(99), quick().and_after(&trigger));
     trigger.wait_until(|status| status.running_since.is_some()).await;
     (0..50).for_each(|_| assert!(trigger.fire()));
-    assert_eq!(follower.wait_until(|status| status.runs > 0).await.runs, 1);
+    a_moment().await;
+    assert_eq!(follower.status().runs, 0);
+    job.0.0.add_permits(1);
+    follower.wait_until(|status| status.runs > 0).await;
     job.0.0.add_permits(99);
     follower.wait_until(|status| status.runs > 1).await;
     trigger.wait_until(|status| status.runs == 2).await;
