@@ -178,6 +178,30 @@ impl Batch {
         std::mem::replace(self, next)
     }
 
+    /// Its rows in several batches, if they are so many that a fault in each would take much more room than they do.
+    pub(crate) fn into_parts(mut self) -> Vec<Self> {
+        const ROWS: usize = 1 << 15;
+        if self.lines.len() <= 2 * ROWS {
+            return vec![self];
+        }
+        let (lines, columns) = (std::mem::take(&mut self.lines), std::mem::take(&mut self.columns));
+        let (deletes, malformed) = (std::mem::take(&mut self.deletes), std::mem::take(&mut self.malformed));
+        let mut columns: Vec<_> = columns.iter().map(Cells::iter).collect();
+        let mut malformed = malformed.into_iter().peekable();
+        let part = |(first, own): (usize, &[u64])| {
+            let next_line = lines.get(first + ROWS);
+            let own_deletes = deletes.iter().filter_map(|row| row.checked_sub(first as u32));
+            Self {
+                columns: columns.iter_mut().map(|cells| cells.take_cells(own.len())).collect(),
+                lines: own.into(),
+                deletes: own_deletes.take_while(|row| (*row as usize) < ROWS).collect(),
+                malformed: std::iter::from_fn(|| malformed.next_if(|row| next_line.is_none_or(|next| row.line < *next))).collect(),
+                ..self.clone()
+            }
+        };
+        (0..).step_by(ROWS).zip(lines.chunks(ROWS)).map(part).collect()
+    }
+
     pub(crate) fn retain(&mut self, keep: &[bool]) {
         fn kept<T>(items: impl Iterator<Item = T>, keep: &[bool]) -> impl Iterator<Item = T> {
             items.zip(keep).filter_map(|(item, keep)| keep.then_some(item))
@@ -199,4 +223,29 @@ impl Batch {
 
 pub(crate) fn finer_digits(column: &str) -> String {
     format!("column {column:?} has times finer than a microsecond, which were cut to it")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_parts_of_a_long_batch_have_its_rows_deletes_and_malformed_lines() {
+        let mut batch = Batch::new(vec![Field { name: "n".into(), ty: None, position: 0 }]);
+        for line in 0..100_000_u64 {
+            let text = line.to_string();
+            match line % 10 {
+                0 => batch.push_malformed(line, text, String::new()),
+                1 => batch.push_delete(line, [Value::Text(&text)]),
+                _ => batch.push(line, [Value::Text(&text)]),
+            }
+        }
+        let parts = batch.into_parts();
+        assert_eq!(parts.iter().map(|part| part.lines.len()).collect::<Vec<_>>(), [32_768, 32_768, 24_464]);
+        assert!(parts.iter().flat_map(|part| &part.malformed).map(|row| row.line).eq((0..100_000).step_by(10)));
+        for part in parts {
+            assert!(part.columns[0].iter().map(|cell| cell.to_string()).eq(part.lines.iter().map(u64::to_string)));
+            assert!(part.delete_flags().into_iter().eq(part.lines.iter().map(|line| line % 10 == 1)));
+        }
+    }
 }

@@ -149,7 +149,7 @@ impl Context {
 impl Config {
     /// The bytes of rows that wait in memory.
     pub(crate) fn pool_bytes(&self) -> usize {
-        self.tuning.memory / 2
+        self.tuning.memory / 16 * 7
     }
 
     /// The bytes of rows that are merged at once. A merge needs a few times as much, beside what is in the pool.

@@ -229,7 +229,9 @@ impl Reader {
             .pop_if(continues)
             .unwrap_or_else(|| Section { survey: Survey::of(&batch), batches: Vec::new() });
         self.config.stager.survey(&batch, &mut section.survey);
-        section.batches.push(PooledBatch::new(batch, &self.pool)?);
+        for part in batch.into_parts() {
+            section.batches.push(PooledBatch::new(part, &self.pool)?);
+        }
         read.sections.push(section);
         Ok(read)
     }

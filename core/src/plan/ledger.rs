@@ -207,7 +207,10 @@ impl Ledger {
     }
 
     pub(crate) async fn save(&mut self, store: &mut Store) -> Result<()> {
-        let changed: Vec<_> = self.changed.drain().filter_map(|id| self.files.get(&id)).cloned().collect();
-        store.put(&changed).await
+        let changed: Vec<_> = self.changed.drain().filter_map(|id| self.files.get(&id)).collect();
+        for some in changed.chunks(2048) {
+            store.put(&some.iter().copied().cloned().collect::<Vec<_>>()).await?;
+        }
+        Ok(())
     }
 }

@@ -76,6 +76,8 @@ pub(crate) fn chain(sequence: u128, item: u128) -> u128 {
 }
 
 /// Extends the digest of an extract by a batch, exactly as it was parsed. No setting changes it.
+///
+/// Stored ledgers have it, so a reader must go on ending its batches where it does.
 pub(crate) fn of_cells(sequence: u128, batch: &Batch) -> u128 {
     let headers = batch.fields.iter().map(|field| field.name.as_bytes());
     let cells = batch.columns.iter().flat_map(|cells| cells.parts());

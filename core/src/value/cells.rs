@@ -187,6 +187,13 @@ impl<'a> Iter<'a> {
         Cells { packed: self.packed.into(), text: self.text.into() }
     }
 
+    /// Takes the next `count` values.
+    pub(crate) fn take_cells(&mut self, count: usize) -> Cells {
+        let Self { packed, text } = *self;
+        self.by_ref().take(count).for_each(drop);
+        Iter { packed: &packed[..packed.len() - self.packed.len()], text: &text[..text.len() - self.text.len()] }.to_cells()
+    }
+
     #[inline(always)]
     fn word(&mut self) -> Option<i64> {
         take(&mut self.packed).map(i64::from_le_bytes)

@@ -1,5 +1,7 @@
 //! The names of the months.
 
+use std::sync::LazyLock;
+
 pub(super) const MONTHS: [&str; 12] = [
     "january",
     "february",
@@ -31,10 +33,19 @@ const ELSEWHERE: [&str; 12] = [
     "dezember décembre diciembre dicembre dezembro desember",
 ];
 
+/// Each of those names with its month, sorted. Every address such as `1 High Street` is looked up here.
+static NAMES: LazyLock<Vec<(&str, i64)>> = LazyLock::new(|| {
+    let named = ELSEWHERE.into_iter().zip(1..).flat_map(|(names, month)| names.split(' ').map(move |name| (name, month)));
+    let mut names: Vec<_> = named.collect();
+    names.sort_unstable();
+    names
+});
+
 /// The one month whose name starts with a word of three letters or more.
 pub(super) fn in_any_language(word: &str) -> Option<i64> {
     word.chars().nth(2)?;
     let word = word.to_lowercase();
-    let mut months = (1..).zip(ELSEWHERE).filter(|(_, names)| names.split(' ').any(|name| name.starts_with(&word)));
-    months.next().filter(|_| months.next().is_none()).map(|(month, _)| month)
+    let from = NAMES.partition_point(|(name, _)| **name < *word);
+    let mut months = NAMES[from..].iter().take_while(|(name, _)| name.starts_with(&word)).map(|(_, month)| *month);
+    months.next().filter(|first| months.all(|month| month == *first))
 }
