@@ -195,7 +195,10 @@ impl Batch {
                 columns: columns.iter_mut().map(|cells| cells.take_cells(own.len())).collect(),
                 lines: own.into(),
                 deletes: own_deletes.take_while(|row| (*row as usize) < ROWS).collect(),
-                malformed: std::iter::from_fn(|| malformed.next_if(|row| next_line.is_none_or(|next| row.line < *next))).collect(),
+                malformed: std::iter::from_fn(|| {
+                    malformed.next_if(|row| next_line.is_none_or(|next| row.line < *next))
+                })
+                .collect(),
                 ..self.clone()
             }
         };

@@ -136,7 +136,7 @@ pub(crate) struct Picked {
 
 impl Picked {
     pub(crate) fn project(&self) -> Result<Project> {
-        Project::from_path(&self.spec)?.only(&self.only)
+        Project::from_path(&self.spec)?.only(&self.only).inspect(crate::allocator::suit)
     }
 }
 

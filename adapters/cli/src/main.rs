@@ -1,5 +1,6 @@
 //! The `landfall` command: a thin shell over the `landfall` crate.
 
+mod allocator;
 mod arguments;
 mod bar;
 mod run;
@@ -15,9 +16,6 @@ use serde::Serialize;
 use serde_json::json;
 
 use self::arguments::{Arguments, Output, Verb};
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// The exit status when something was rejected, refused or overdue.
 const UNCLEAN: u8 = 2;

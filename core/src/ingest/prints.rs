@@ -104,11 +104,13 @@ fn columns_of(pieces: &[Prints]) -> BTreeSet<&String> {
 
 /// In a keyed table: the rows of each key whose rows are as they were, in the columns that both versions have.
 pub(crate) fn unedited_keys(old: &[Prints], new: &[Prints]) -> Unedited {
-    let by_key = |pieces: &[Prints], others| {
-        let mut keys = HashMap::<u64, (u64, i64)>::new();
+    let by_key = |pieces: &[Prints], others, among: Option<&HashMap<u64, (u64, i64)>>| {
+        let count = among.map_or_else(|| pieces.iter().map(Prints::height).sum(), HashMap::len);
+        let mut keys = HashMap::<u64, (u64, i64)>::with_capacity(count);
         for piece in pieces {
             let digest = piece.digester(&others);
-            for (row, key) in piece.keys.iter().enumerate().take(piece.height()) {
+            let rows = piece.keys.iter().enumerate().take(piece.height());
+            for (row, key) in rows.filter(|(_, key)| among.is_none_or(|among| among.contains_key(*key))) {
                 let (rows, seen) = keys.entry(*key).or_default();
                 *rows = mix(rows.wrapping_add(1)) ^ digest(row);
                 *seen = piece.seen.get(row).copied().unwrap_or_default();
@@ -116,7 +118,8 @@ pub(crate) fn unedited_keys(old: &[Prints], new: &[Prints]) -> Unedited {
         }
         keys
     };
-    let (before, now) = (by_key(old, columns_of(new)), by_key(new, columns_of(old)));
+    let before = by_key(old, columns_of(new), None);
+    let now = by_key(new, columns_of(old), Some(&before));
     let seen = |key: &u64| before.get(key).filter(|(rows, _)| *rows == now[key].0).map(|(_, seen)| *seen);
     new.iter()
         .map(|piece| piece.lines.iter().zip(&piece.keys).filter_map(|(line, key)| Some((*line, seen(key)?))).collect())

@@ -191,7 +191,8 @@ impl<'a> Iter<'a> {
     pub(crate) fn take_cells(&mut self, count: usize) -> Cells {
         let Self { packed, text } = *self;
         self.by_ref().take(count).for_each(drop);
-        Iter { packed: &packed[..packed.len() - self.packed.len()], text: &text[..text.len() - self.text.len()] }.to_cells()
+        Iter { packed: &packed[..packed.len() - self.packed.len()], text: &text[..text.len() - self.text.len()] }
+            .to_cells()
     }
 
     #[inline(always)]

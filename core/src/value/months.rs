@@ -35,7 +35,8 @@ const ELSEWHERE: [&str; 12] = [
 
 /// Each of those names with its month, sorted. Every address such as `1 High Street` is looked up here.
 static NAMES: LazyLock<Vec<(&str, i64)>> = LazyLock::new(|| {
-    let named = ELSEWHERE.into_iter().zip(1..).flat_map(|(names, month)| names.split(' ').map(move |name| (name, month)));
+    let named =
+        ELSEWHERE.into_iter().zip(1..).flat_map(|(names, month)| names.split(' ').map(move |name| (name, month)));
     let mut names: Vec<_> = named.collect();
     names.sort_unstable();
     names

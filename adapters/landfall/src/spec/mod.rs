@@ -120,6 +120,11 @@ impl Spec {
         &self.name
     }
 
+    /// Its memory budget in MiB, if it sets one.
+    pub fn memory_mib(&self) -> Option<usize> {
+        self.memory_mib
+    }
+
     /// Takes paths as relative to this folder, rather than to the working one.
     #[must_use]
     pub fn relative_to(mut self, folder: impl Into<PathBuf>) -> Self {
