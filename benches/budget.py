@@ -89,7 +89,7 @@ def wide(rows: int) -> Callable[[Site], list[Cost]]:
     def job(site: Site) -> list[Cost]:
         site.configure("type = 'upsert'\nkey = 'id'")
         header = ",".join(["id", *(f"c{column}" for column in range(1400))])
-        line = lambda row: ",".join([f"k{row * 7919 % rows}", *(f"{'v' * (at % 2)}{row + at}" for at in range(1400))])  # noqa: E731
+        line = lambda row: ",".join([f"k{row * 7919 % rows}", *(f"{'v' * (at % 2)}{row + at}" for at in range(1400))])
         site.put("a.csv", header, map(line, range(rows)))
         return [site.run(inserted=rows)]
 

@@ -105,7 +105,7 @@ pub enum Progress {
 /// Whether a rebuild may lose what the source cannot give again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Losses {
-    /// Fail with [`ErrorKind::Unconfirmed`] and a list of them, and change nothing.
+    /// Fail with [`ErrorKind::Unconfirmed`](crate::ErrorKind::Unconfirmed) and a list of them, and change nothing.
     Refuse,
     /// Go ahead.
     Accept,

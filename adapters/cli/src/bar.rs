@@ -22,11 +22,11 @@ pub(crate) fn showing(bar: &ProgressBar) -> impl Fn(&str, Progress) + Send + Syn
             Progress::Merging { done, total } => ("merging", done, total, of_rows(done, total)),
             _ => return,
         };
+        bar.set_prefix(format!("{pipeline}: {doing}"));
         bar.update(|state| {
             state.set_len(total);
             state.set_pos(done);
         });
-        bar.set_prefix(format!("{pipeline}: {doing}"));
         bar.set_message(counts);
     }
 }

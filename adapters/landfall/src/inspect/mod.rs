@@ -8,7 +8,7 @@ mod trial;
 use std::fmt;
 use std::path::Path;
 
-use landfall_core::{Code, ColumnSummary, FileNote, Report, Result};
+use landfall_core::{Code, ColumnSummary, Error, FileNote, Report, Result};
 use serde::Serialize;
 
 use self::keys::Evidence;
@@ -54,6 +54,9 @@ impl fmt::Display for Inspection {
 pub async fn inspect(path: impl AsRef<Path>) -> Result<Inspection> {
     let mut proposal = Proposal::of(path.as_ref())?;
     let mut trial = Trial::of(&proposal).await?;
+    if trial.report.files_loaded == 0 && trial.report.refused.is_empty() {
+        return Err(Error::config(format!("{} has no file that can be read", path.as_ref().display())));
+    }
     while let Some((better, its_trial)) = improve(&proposal, &trial).await? {
         (proposal, trial) = (better, its_trial);
     }
@@ -96,7 +99,13 @@ async fn improve(proposal: &Proposal, trial: &Trial) -> Result<Option<(Proposal,
                 better.ambiguities.push(note);
             }
         }
-        if better.ambiguities.len() == proposal.ambiguities.len() {
+        if better.ambiguities.len() > proposal.ambiguities.len() {
+            // A cell such as `#DIV/0!` is no text either, so its column may as well keep its type.
+            let left = Trial::of(&better).await?.report.rejects;
+            let is_in_vain = |note: &FileNote| left.iter().any(|it| it.code == note.code && it.column == note.column);
+            better.ambiguities.retain(|note| note.code == Code::Ambiguous || !is_in_vain(note));
+        }
+        if better.ambiguities.len() <= proposal.ambiguities.len() {
             return Ok(None);
         }
     }

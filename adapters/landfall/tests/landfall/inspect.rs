@@ -67,3 +67,16 @@ async fn a_column_with_a_misfit_is_proposed_as_text_so_that_no_row_is_left_out()
     assert_eq!((report.is_clean(), rows.len()), (true, 21), "{report}");
     assert_says(&inspection.spec, "cell B22");
 }
+
+#[tokio::test]
+async fn an_empty_folder_is_an_error_and_an_error_cell_leaves_its_columns_type() {
+    let site = Site::new("", APPEND);
+    assert_says(&landfall::inspect(site.path("drop")).await.unwrap_err().to_string(), "has no file");
+    let mut workbook = rust_xlsxwriter::Workbook::new();
+    let sheet = workbook.add_worksheet().write_row(0, 0, ["name", "share"]).unwrap();
+    sheet.write_column(1, 0, ["a", "b", "c"]).unwrap().write_column(1, 1, [1, 2]).unwrap();
+    sheet.write_formula(3, 1, rust_xlsxwriter::Formula::new("1/0").set_result("#DIV/0!")).unwrap();
+    site.put("a.xlsx", workbook.save_to_buffer().unwrap());
+    let inspection = landfall::inspect(site.path("drop")).await.unwrap();
+    assert_eq!((inspection.report.rejected, inspection.columns[1].ty), (1, landfall::Type::Integer));
+}
