@@ -22,6 +22,7 @@ pub use chain::Chained;
 use chrono::SubsecRound;
 pub use columns::ColumnSummary;
 pub use current::Current;
+use futures::FutureExt;
 pub use inspect::{Explanation, Place};
 pub use log::Load;
 use run::Locking;
@@ -95,12 +96,13 @@ impl Pipeline {
 
     async fn execute(&self, purpose: Purpose, access: Access) -> Result<Preview> {
         let (began, started_at) = (Instant::now(), (self.0.tuning.clock.0)());
-        let ended = self.attempt(purpose, access).await;
+        // Boxed, so that a caller's future is small however many runs it awaits.
+        let ended = self.attempt(purpose, access).boxed().await;
         let is_a_question = ended.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unconfirmed);
         if access == Access::Write && !is_a_question {
             measure::record(self.name(), ended.as_ref().map(|done| &done.report), began.elapsed());
             if let Err(error) = &ended {
-                self.log_failure(error, started_at).await;
+                self.log_failure(error, started_at).boxed().await;
             }
         }
         ended
