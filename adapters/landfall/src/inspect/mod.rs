@@ -101,9 +101,13 @@ async fn improve(proposal: &Proposal, trial: &Trial) -> Result<Option<(Proposal,
         }
         if better.ambiguities.len() > proposal.ambiguities.len() {
             // A cell such as `#DIV/0!` is no text either, so its column may as well keep its type.
-            let left = Trial::of(&better).await?.report.rejects;
+            let (tried, count) = (Trial::of(&better).await?, better.ambiguities.len());
+            let left = &tried.report.rejects;
             let is_in_vain = |note: &FileNote| left.iter().any(|it| it.code == note.code && it.column == note.column);
             better.ambiguities.retain(|note| note.code == Code::Ambiguous || !is_in_vain(note));
+            if better.ambiguities.len() == count {
+                return Ok(Some((better, tried)));
+            }
         }
         if better.ambiguities.len() <= proposal.ambiguities.len() {
             return Ok(None);
