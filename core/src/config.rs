@@ -12,10 +12,12 @@ use crate::stage::digest;
 use crate::store::format::{Checkpoint, Shape};
 use crate::{Access, Merger, Origin, Sink, Snapshot, Source, Stager, Watermark, Workers};
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Config {
     pub name: String,
     pub source: Arc<dyn Source>,
+    /// If not, `source` is an empty folder.
+    pub has_source: bool,
     pub stager: Arc<dyn Stager>,
     pub merger: Arc<dyn Merger>,
     /// With none, the source chooses.
@@ -23,6 +25,20 @@ pub(crate) struct Config {
     pub sink: Arc<dyn Sink>,
     pub shape: Shape,
     pub tuning: Tuning,
+    /// Set if the source is one extract that the program has handed over.
+    pub delivered: Option<Delivered>,
+    /// The number that the load must get, because it was tried out as that one.
+    pub proposed_as: Option<i64>,
+    /// Deliveries take turns, so that each is later than the one before.
+    pub turn: Arc<futures::lock::Mutex<()>>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Delivered {
+    pub name: String,
+    /// Its id in the ledger.
+    pub id: String,
+    pub is_file: bool,
 }
 
 /// The settings that have defaults, and that may change from run to run.
@@ -33,6 +49,7 @@ pub(crate) struct Tuning {
     pub max_delete_share: f64,
     pub max_reject_share: f64,
     pub expect_every: Option<Duration>,
+    pub keep_changes_days: u32,
     pub on_drift: OnDrift,
     pub workers: Workers,
     pub memory: usize,
@@ -102,7 +119,7 @@ pub enum Progress {
     },
 }
 
-/// Whether a rebuild may lose what the source cannot give again.
+/// Whether a rebuild may lose what the source cannot give again, or an undo go ahead where it cannot be exact.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Losses {
     /// Fail with [`ErrorKind::Unconfirmed`](crate::ErrorKind::Unconfirmed) and a list of them, and change nothing.
@@ -112,12 +129,15 @@ pub enum Losses {
 }
 
 /// What a run is for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Purpose {
     Load,
     Resync,
     RetryRejects,
     Rebuild(Losses),
+    Undo(i64, Losses),
+    /// The text of each part of a key.
+    Erase(Vec<String>),
 }
 
 /// What stays the same through one attempt at a run.
@@ -141,12 +161,26 @@ impl Context {
         self.is_rebuild() || self.config.shape.snapshot == Some(Snapshot::Folder)
     }
 
+    /// Whether it is tried out to show each row before and after.
+    pub(crate) fn lists_changes(&self) -> bool {
+        self.access == Access::Preview && (self.config.delivered.is_some() || matches!(self.purpose, Purpose::Undo(..)))
+    }
+
     pub(crate) fn workers(&self) -> &Workers {
         &self.config.tuning.workers
     }
 }
 
 impl Config {
+    /// Refuses a run that would read a source which is not there.
+    pub(crate) fn check_source(&self, purpose: &Purpose) -> crate::Result<()> {
+        let reads = matches!(purpose, Purpose::Load | Purpose::Resync | Purpose::Rebuild(_));
+        if reads && !self.has_source {
+            return Err(crate::Error::config(format!("pipeline {:?} needs a source to run", self.name)));
+        }
+        Ok(())
+    }
+
     /// The bytes of rows that wait in memory.
     pub(crate) fn pool_bytes(&self) -> usize {
         self.tuning.memory / 16 * 7
@@ -164,6 +198,15 @@ impl Config {
 
     pub(crate) fn settings_digest(&self) -> String {
         digest::of_texts([&*self.settings()])
+    }
+
+    /// The name of its ledger. Deliveries have one of their own, as no listing shows them.
+    pub(crate) fn ledger_name(&self) -> String {
+        if self.delivered.is_some() { self.deliveries() } else { self.name.clone() }
+    }
+
+    pub(crate) fn deliveries(&self) -> String {
+        format!("{} (delivered)", self.name)
     }
 
     /// What the rejects of its queries are filed under, as a file's are under its id.

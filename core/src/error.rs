@@ -20,11 +20,11 @@ pub enum ErrorKind {
     Input,
     /// A source or sink could not be reached, or was busy. Run again later.
     Unavailable,
-    /// Another writer got in first and nothing was written. A pipeline tries again by itself a few times.
+    /// Another writer got in first and nothing was written. A run tries again by itself; a proposal must be made again.
     Conflict,
     /// A source, a sink or the local disk failed.
     Storage,
-    /// A rebuild would lose the data that the message lists. Confirm it, or leave the table as it is.
+    /// A rebuild or an undo would lose the data that the message lists. Confirm it, or leave the table as it is.
     Unconfirmed,
     /// A fault in Landfall, an adapter or a transform.
     Internal,

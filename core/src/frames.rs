@@ -156,3 +156,7 @@ pub(crate) fn row_numbers(frame: &DataFrame, name: &str) -> Result<Vec<u32>> {
 pub(crate) fn numbered(name: &str, rows: impl IntoIterator<Item = u32>) -> Column {
     UInt32Chunked::from_vec(name.into(), rows.into_iter().collect()).into_column()
 }
+
+pub(crate) fn of_columns(columns: Vec<Column>) -> Result<DataFrame> {
+    Ok(DataFrame::new_infer_height(columns)?)
+}

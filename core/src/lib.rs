@@ -32,6 +32,7 @@ mod config;
 mod error;
 mod frames;
 mod ingest;
+mod journal;
 mod memory;
 mod merge;
 pub mod names;
@@ -55,21 +56,24 @@ pub use batch::{Batch, Field};
 pub use code::{Code, Location};
 pub use config::{Losses, OnDrift, Progress};
 pub use error::{Error, ErrorKind, Failure, Result};
+pub use journal::{Op, RowChange};
 pub use memory::{MemorySink, MemorySource};
 pub use merge::{
     Append, Changes, Fetch, History, Merged, Merger, Mode, Rules, Snapshots, Stored, Upsert, absent, append, as_of,
     dedupe, history, upsert,
 };
-pub use pipeline::{Chained, ColumnSummary, Current, Explanation, Load, Pipeline, PipelineBuilder, Place};
+pub use pipeline::{
+    Chained, ColumnSummary, Current, Delivery, Explanation, Load, Pipeline, PipelineBuilder, Place, Proposal, Together,
+};
 pub use preview::Preview;
 pub use report::{Drift, DriftKind, FileNote, Outcomes, Reject, Report};
-pub use sink::{Abilities, Access, Change, ColumnDef, Part, RefusedRow, Sink, Table, Transaction};
+pub use sink::{Abilities, Access, Change, ColumnDef, Part, RefusedRow, Sink, Table, TableName, Transaction};
 pub use source::{
     Extract, ExtractKind, Horizon, Listing, Origin, Request, Resume, Revision, Scope, Source, settings_text,
 };
 pub use stage::{ColumnRule, Fault, Plan, Staged, Stager, Staging, Survey, Target};
+pub use store::documents::Journal;
 pub use store::format::{FORMAT, KeyCase, Snapshot, check_format};
-pub use store::journal::Journal;
 pub use value::{ColumnBuilder, DAY, DateOrder, DecimalMark, Pattern, SECOND, Type, Value, Values, convert_column};
 pub use watermark::{ColumnWatermark, CompletedRead, Cursor, Mark, Watermark, delta_filter};
 pub use workers::Workers;

@@ -125,8 +125,7 @@ impl MemoryTransaction {
     }
 
     fn reshape(&mut self, table: &Table, rows: DataFrame) -> Result<()> {
-        let layout: Vec<_> = table.columns.iter().map(|column| (column.name.clone(), column.ty.dtype())).collect();
-        self.parts.insert(table.part, (table.clone(), frames::stack([&rows], &layout)?));
+        self.parts.insert(table.part, (table.clone(), frames::stack([&rows], &table.layout())?));
         Ok(())
     }
 }
@@ -194,6 +193,10 @@ impl Transaction for MemoryTransaction {
         let rows = Workers::default().run(apply).await?;
         self.parts.entry(table.part).and_modify(|part| part.1 = rows);
         Ok(Vec::new())
+    }
+
+    async fn empty(&mut self) -> Result<bool> {
+        Ok(self.parts.get_mut(&Part::Rows).map(|(_, rows)| *rows = rows.clear()).is_some())
     }
 
     async fn commit(self: Box<Self>) -> Result<()> {

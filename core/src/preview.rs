@@ -18,6 +18,7 @@ pub struct Preview {
     pub columns: Vec<ColumnSummary>,
     /// Its changes to the table, in order, up to [`Preview::MAX_ROWS`] rows.
     pub changes: Vec<Change>,
+    pub(crate) listed: crate::journal::Listed,
 }
 
 impl Preview {

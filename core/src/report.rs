@@ -17,6 +17,9 @@ pub struct Report {
     pub pipeline: String,
     /// The run's number in the table's load log.
     pub load_id: i64,
+    /// The load that it took back, if it is an undo. Its outcomes then count the rows that it wrote.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undoes: Option<i64>,
     /// The rows of the extracts that were loaded. It equals [`Outcomes::total`].
     pub rows_read: u64,
     /// What became of them. A report also derefs to this.
@@ -60,6 +63,15 @@ impl Report {
     /// Whether this run rejected or refused something, or a row awaits a retry.
     pub fn has_faults(&self) -> bool {
         self.rejected > 0 || !self.rejects.is_empty() || !self.refused.is_empty() || self.awaiting_retry > 0
+    }
+
+    /// Its outcomes in words, and which load it undid if it did.
+    pub fn summary(&self) -> String {
+        match self.undoes {
+            Some(load_id) if self.total() == 0 => format!("undo of load {load_id}, no row differs"),
+            Some(load_id) => format!("undo of load {load_id}, {}", self.outcomes),
+            None => self.outcomes.to_string(),
+        }
     }
 
     pub(crate) fn refuse(&mut self, file: &str, code: Code, reason: impl Into<String>) {
@@ -305,7 +317,7 @@ fn drifted(alike: &[Drift]) -> (&str, String) {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN_REJECTS: usize = 20;
-        write!(f, "{}: {}", self.pipeline, self.outcomes)?;
+        write!(f, "{}: {}", self.pipeline, self.summary())?;
         if self.files_loaded > 0 {
             let counted = |count: u64, thing: &str| format!("{count} {thing}{}", if count == 1 { "" } else { "s" });
             write!(f, " ({} from {})", counted(self.rows_read, "row"), counted(self.files_loaded, "file"))?;

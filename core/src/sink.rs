@@ -34,6 +34,29 @@ pub trait Sink: Debug + Send + Sync {
     fn abilities(&self) -> Abilities {
         Abilities::default()
     }
+
+    /// Its database and table, if it can share a transaction with that database's other tables.
+    fn table_name(&self) -> Option<TableName> {
+        None
+    }
+
+    /// Starts a transaction that also has the locks of other tables of its database; see [`Transaction::switch_to`].
+    async fn begin_together(&self, _tables: &[String], _access: Access) -> Result<Box<dyn Transaction>> {
+        Err(alone())
+    }
+}
+
+fn alone() -> Error {
+    Error::config("the sink cannot share a transaction with another table")
+}
+
+/// A table in a database.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TableName {
+    /// A number that is the same for the tables of one database.
+    pub database: u64,
+    /// The name that the database has for the table.
+    pub table: String,
 }
 
 /// What a [`Sink`] can do. The default is everything but infinite dates.
@@ -93,6 +116,14 @@ impl<S: Sink + ?Sized> Sink for std::sync::Arc<S> {
 
     fn abilities(&self) -> Abilities {
         (**self).abilities()
+    }
+
+    fn table_name(&self) -> Option<TableName> {
+        (**self).table_name()
+    }
+
+    async fn begin_together(&self, tables: &[String], access: Access) -> Result<Box<dyn Transaction>> {
+        (**self).begin_together(tables, access).await
     }
 }
 
@@ -165,6 +196,24 @@ pub trait Transaction: Send {
         Ok(None)
     }
 
+    /// Removes all the rows of [`Part::Rows`] for a rebuild, and says whether it did. If not, the table is dropped.
+    ///
+    /// A sink that does so must then [`alter`](Self::alter) a column that is all null to any type, and drop the
+    /// columns that `new` lacks.
+    async fn empty(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Makes the calls after it mean another of the tables that it was [begun with](Sink::begin_together).
+    async fn switch_to(&mut self, _table: &str) -> Result<()> {
+        Err(alone())
+    }
+
+    /// Whether its table has a foreign key to another of those.
+    async fn refers_to(&mut self, _table: &str) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Makes everything visible at once, and durable.
     async fn commit(self: Box<Self>) -> Result<()>;
 
@@ -173,7 +222,8 @@ pub trait Transaction: Send {
 }
 
 /// The table itself, or one piece of its bookkeeping.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Part {
     /// The user's rows.
@@ -196,17 +246,22 @@ pub enum Part {
     Unobserved,
     /// Digests of the rows that `append` could be given again.
     Appended,
-    /// In a `folder` snapshot, rows that went with their file, kept for a pipeline that has yet to read them.
+    /// Only in format 1: rows that a `folder` snapshot lost with their file, which the journal now has.
     Displaced,
     /// Hashes of the cells of files, by which their rows are known after an edit.
     Prints,
+    /// The journal: what each load changed and was given, as far as the table no longer shows it.
+    Changes,
 }
 
 impl Part {
     /// Every part.
-    pub const ALL: [Part; 12] = {
+    pub const ALL: [Part; 13] = {
         use Part::*;
-        [Rows, State, Loads, Files, Rejects, Tombstones, Sightings, Snapshots, Unobserved, Appended, Displaced, Prints]
+        [
+            Rows, State, Loads, Files, Rejects, Tombstones, Sightings, Snapshots, Unobserved, Appended, Displaced,
+            Prints, Changes,
+        ]
     };
 
     /// The name under which this part of `table` is stored.
@@ -251,6 +306,10 @@ impl Table {
         let end =
             self.find(crate::names::VALID_TO).filter(|end| end.ty == Type::TimestampUtc && self.part == Part::Rows);
         end.map(|end| end.name.as_str())
+    }
+
+    pub(crate) fn layout(&self) -> Vec<(String, polars::prelude::DataType)> {
+        self.columns.iter().map(|column| (column.name.clone(), column.ty.dtype())).collect()
     }
 
     /// The names of all its columns.

@@ -36,6 +36,11 @@ pub trait Source: Debug + Send + Sync {
         false
     }
 
+    /// How it parses files, so that bytes which are handed to its pipeline are parsed alike.
+    fn read_options(&self) -> Option<&dyn std::any::Any> {
+        None
+    }
+
     /// Says how it is best read. A run asks this first, before it knows where to resume.
     async fn scope(&self, _request: &Request) -> Result<Scope> {
         Ok(Scope::default())
@@ -63,6 +68,10 @@ impl<S: Source + ?Sized> Source for std::sync::Arc<S> {
 
     fn has_true_times(&self) -> bool {
         (**self).has_true_times()
+    }
+
+    fn read_options(&self) -> Option<&dyn std::any::Any> {
+        (**self).read_options()
     }
 
     async fn scope(&self, request: &Request) -> Result<Scope> {
@@ -119,6 +128,8 @@ pub struct Revision {
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Request {
+    /// The pipeline's name.
+    pub pipeline: String,
     /// Where the previous read left off.
     pub resume: Resume,
     /// For each column that the pipeline needs, the headers it may have. They tell a table from its title, and the

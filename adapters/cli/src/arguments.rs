@@ -60,6 +60,31 @@ Examples:
         #[command(flatten)]
         output: Output,
     },
+    /// Show the rows that a load changed, before and after
+    #[command(
+        after_help = "Examples:\n  landfall diff prices.toml\n  landfall diff loads.toml --only orders 12 --json"
+    )]
+    Diff {
+        #[command(flatten)]
+        picked: Picked,
+        /// The load's number, as `log` lists it. The default is the last load that changed a row
+        load: Option<i64>,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Take a load back, and keep all the others. Asks first if anything would be lost
+    #[command(after_help = "Examples:\n  landfall undo prices.toml 12 --preview\n  landfall undo prices.toml 12")]
+    Undo {
+        #[command(flatten)]
+        picked: Picked,
+        /// The load's number, as `log` lists it
+        load: i64,
+        /// Show the rows that would change, but write nothing
+        #[arg(long)]
+        preview: bool,
+        #[command(flatten)]
+        output: Output,
+    },
     /// Write a table's current rows as xlsx, CSV or Parquet
     #[command(
         after_help = "Examples:\n  landfall export contacts.toml contacts.xlsx\n  landfall export loads.toml --only orders orders.parquet"

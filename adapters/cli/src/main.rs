@@ -3,6 +3,7 @@
 mod allocator;
 mod arguments;
 mod bar;
+mod changes;
 mod run;
 mod serve;
 
@@ -11,7 +12,7 @@ use std::io::{Write, stdout};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use landfall::{Error, Failure, Project, Result};
+use landfall::{Error, ErrorKind, Failure, Project, Result};
 use serde::Serialize;
 use serde_json::json;
 
@@ -22,7 +23,11 @@ const UNCLEAN: u8 = 2;
 
 /// Writes a line to standard output. A reader that has gone, as `head` does, is no failure.
 fn say(text: impl Display) -> Result<()> {
-    match writeln!(stdout(), "{text}") {
+    written(writeln!(stdout(), "{text}"))
+}
+
+fn written(result: std::io::Result<()>) -> Result<()> {
+    match result {
         Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => {
             Err(Error::storage("cannot write to standard output").caused_by(cause))
         }
@@ -30,12 +35,32 @@ fn say(text: impl Display) -> Result<()> {
     }
 }
 
+fn to_json(data: impl Serialize) -> Result<String> {
+    serde_json::to_string(&data).map_err(|cause| Error::internal("cannot write JSON").caused_by(cause))
+}
+
+fn status(is_clean: bool) -> ExitCode {
+    ExitCode::from(if is_clean { 0 } else { UNCLEAN })
+}
+
+/// Shows what a rebuild or an undo would lose, and fails unless the user types yes.
+fn confirm(what: &str, losses: &Error) -> Result<()> {
+    let mut answer = String::new();
+    eprintln!("{losses}\nType yes to {what} all the same:");
+    _ = std::io::stdin().read_line(&mut answer);
+    if ["yes", "y"].contains(&answer.trim().to_lowercase().as_str()) {
+        return Ok(());
+    }
+    let message = format!("the {what} was not confirmed, and nothing was changed: {losses}");
+    Err(Error::new(ErrorKind::Unconfirmed, message))
+}
+
 impl Output {
     fn show(self, text: impl Display, data: impl Serialize) -> Result<()> {
         if !self.json {
             return say(text);
         }
-        say(serde_json::to_string(&data).map_err(|cause| Error::internal("cannot write JSON").caused_by(cause))?)
+        say(to_json(data)?)
     }
 
     fn fail(self, error: &Error) -> ExitCode {
@@ -81,6 +106,12 @@ async fn execute(verb: Verb) -> Result<ExitCode> {
                 if lines.is_empty() { "no runs yet".into() } else { lines.join("\n") },
                 json!({ "loads": loads }),
             )?;
+        }
+        Verb::Diff { picked, load, output } => {
+            changes::diff(&picked.project()?.single()?.build()?, load, output).await?
+        }
+        Verb::Undo { picked, load, preview, output } => {
+            return changes::undo(&picked.project()?.single()?.build()?, load, preview, output).await;
         }
         Verb::Export { picked, file, output } => {
             let exported = landfall::export(&picked.project()?.single()?.build()?, &file).await?;

@@ -7,11 +7,7 @@ use landfall::{Action, Error, ErrorKind, Losses, Project, ProjectReport, Result}
 use serde_json::json;
 
 use crate::arguments::Run;
-use crate::{UNCLEAN, bar};
-
-fn status(is_clean: bool) -> ExitCode {
-    ExitCode::from(if is_clean { 0 } else { UNCLEAN })
-}
+use crate::{bar, confirm, status};
 
 pub(crate) async fn run(arguments: &Run) -> Result<ExitCode> {
     let (project, output) = (arguments.picked.project()?, arguments.output);
@@ -76,16 +72,6 @@ async fn load(project: &Project, arguments: &Run, bar: &ProgressBar) -> Result<P
     let loaded = project.run(action, bar::showing(bar)).await?;
     let mut errors = loaded.runs.iter().filter_map(|(_, run)| run.as_ref().err());
     let Some(losses) = errors.find(|error| error.kind() == ErrorKind::Unconfirmed) else { return Ok(loaded) };
-    let mut answer = String::new();
-    bar.suspend(|| {
-        eprintln!("{losses}\nType yes to rebuild all the same:");
-        _ = std::io::stdin().read_line(&mut answer);
-    });
-    if !["yes", "y"].contains(&answer.trim().to_lowercase().as_str()) {
-        return Err(Error::new(
-            ErrorKind::Unconfirmed,
-            format!("the rebuild was not confirmed, and nothing was changed: {losses}"),
-        ));
-    }
+    bar.suspend(|| confirm("rebuild", losses))?;
     project.run(Action::Rebuild(Losses::Accept), bar::showing(bar)).await
 }

@@ -103,3 +103,30 @@ async fn serve_shows_a_failed_run_after_it_is_killed_and_started_again() {
         desk.put("in/a.csv", "id,n\n1,5\n");
     }
 }
+
+#[test]
+fn a_load_is_shown_and_taken_back() {
+    let desk = Desk::new();
+    desk.put("in/a.csv", "id,price\n1,5\n2,6\n");
+    let spec = "name = 't'
+        source = { type = 'folder', url = 'in' }
+        merge = { type = 'upsert', key = 'id' }
+        sink = { url = 'sqlite:t.db', table = 't' }";
+    desk.put("s.toml", spec);
+    desk.says("run s.toml", 0);
+    desk.put("in/b.csv", "id,price\n1,500\n");
+    desk.says("run s.toml", 0);
+    desk.says("run s.toml", 0);
+    assert_eq!(desk.says("diff s.toml", 0), "update id=1: price \"5\" → \"500\"\n");
+    let change = &desk.json("diff s.toml 2", 0)["changes"][0];
+    assert_eq!(
+        (&change["op"], &change["before"]["price"], &change["columns"][0]),
+        (&"update".into(), &5.into(), &"price".into())
+    );
+    assert_eq!(desk.json("diff s.toml 1", 0)["changes"].as_array().unwrap().len(), 2);
+    assert_eq!(desk.json("diff s.toml 9", 1)["error"]["kind"], "config");
+    assert_eq!(desk.json("undo s.toml 2 --preview", 0)["changes"][0]["after"]["price"], 5);
+    assert_eq!(desk.json("undo s.toml 2", 0)["undoes"], 2);
+    desk.says("export s.toml out.csv", 0);
+    assert_eq!(std::fs::read_to_string(desk.0.path().join("out.csv")).unwrap(), "id,price\n1,5\n2,6\n");
+}

@@ -41,6 +41,7 @@ fn entry(import: &Import) -> Entry {
             None if import.entities.iter().any(|entity| entity.created.is_some()) => imported(),
             None => String::new(),
         },
+        changes: Vec::new(),
         rows: import.imported(),
         errors,
         notes: import.entities.iter().map(counted).chain(ids).collect(),

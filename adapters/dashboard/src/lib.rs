@@ -20,9 +20,10 @@ use landfall_core::chrono::Utc;
 use landfall_core::{Error, Pipeline, Result, Workers};
 use landfall_triggers::Trigger;
 
+use self::loads::History;
 use self::page::Facts;
 
-/// Shows what needs attention, each table with its columns, rows and errors over time, and each load with its rejects.
+/// Shows what needs attention, each table with its columns, rows and errors over time, and each load with its changes and rejects.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Dashboard {
@@ -85,9 +86,7 @@ impl Dashboard {
         let mut logs = Vec::new();
         for pipeline in &self.pipelines {
             let quiet_for = Some(self.quiet_for).filter(|_| self.jobs.iter().all(|job| job.name() != pipeline.name()));
-            let loads = pipeline.log().await;
-            let columns = if loads.is_ok() { pipeline.columns().await.unwrap_or_default() } else { Vec::new() };
-            logs.push((pipeline.name().to_string(), loads, columns, quiet_for));
+            logs.push((pipeline.name().to_string(), History::of(pipeline).await, quiet_for));
         }
         #[cfg(feature = "finops")]
         let mut imports = Vec::new();
@@ -97,8 +96,7 @@ impl Dashboard {
         }
         let title = self.title.clone();
         let render = move || {
-            logs.into_iter()
-                .for_each(|(name, loads, columns, quiet_for)| facts.add_loads(&name, loads, columns, quiet_for));
+            logs.into_iter().for_each(|(name, history, quiet_for)| facts.add_loads(&name, history, quiet_for));
             #[cfg(feature = "finops")]
             imports.into_iter().for_each(|(name, imports)| facts.add_imports(&name, imports));
             facts.render(&title)

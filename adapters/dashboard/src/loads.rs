@@ -2,13 +2,66 @@
 
 use std::time::Duration;
 
-use landfall_core::{ColumnSummary, Load, Reject, Result};
+use landfall_core::{ColumnSummary, Load, Op, Pipeline, Reject, Report, Result, RowChange};
 
-use crate::page::{Concern, Entry, Facts, PROBLEMS_IN_AN_ENTRY, Table, brief, grouped};
+use crate::page::{
+    CHANGED_ROWS_IN_AN_ENTRY, Concern, Entry, Facts, LOADS_WITH_CHANGES, PROBLEMS_IN_AN_ENTRY, Table, brief, grouped,
+};
+use std::collections::BTreeMap;
+
+const MOST_ROWS_READ: u64 = 200_000;
 
 fn problem(reject: &Reject) -> [String; 3] {
     let sheet = reject.sheet.as_ref().map(|sheet| format!(", {sheet}")).unwrap_or_default();
     [format!("{}{sheet}, {}", reject.file, reject.cell), brief(&reject.value), brief(&reject.reason)]
+}
+
+/// A line for each changed cell, and one for a row that is new or gone.
+fn lines(change: &RowChange) -> Vec<[String; 4]> {
+    let key = brief(&change.key_text());
+    if change.op == Op::Update {
+        return change
+            .cells()
+            .map(|[column, before, after]| [key.clone(), brief(&column), brief(&before), brief(&after)])
+            .collect();
+    }
+    let cells = change.cells().map(|[column, before, after]| format!("{column}: {before}{after}"));
+    let row = brief(&cells.collect::<Vec<_>>().join(", "));
+    vec![match change.op {
+        Op::Insert => [key, "(new row)".into(), String::new(), row],
+        _ => [key, "(deleted row)".into(), row, String::new()],
+    }]
+}
+
+/// What a pipeline has stored about its runs.
+pub(crate) struct History {
+    loads: Result<Vec<Load>>,
+    columns: Vec<ColumnSummary>,
+    /// The first changes of the latest loads.
+    changes: BTreeMap<i64, Vec<RowChange>>,
+}
+
+fn written(report: &Report) -> u64 {
+    report.inserted + report.updated + report.deleted + report.removed
+}
+
+impl History {
+    pub(crate) async fn of(pipeline: &Pipeline) -> Self {
+        let mut history = Self { loads: pipeline.log().await, columns: Vec::new(), changes: BTreeMap::new() };
+        let Ok(loads) = &history.loads else { return history };
+        history.columns = pipeline.columns().await.unwrap_or_default();
+        // The journal is read back to the first load that is shown, so the page stops short of a very large one.
+        let latest = loads.iter().rev().map(|load| &load.report).filter(|report| written(report) > 0);
+        let mut rows = 0;
+        let fits = |report: &&Report| {
+            rows += written(report);
+            rows <= MOST_ROWS_READ
+        };
+        if let Some(first) = latest.take(LOADS_WITH_CHANGES).take_while(fits).last() {
+            history.changes = pipeline.some_changes(first.load_id, CHANGED_ROWS_IN_AN_ENTRY).await.unwrap_or_default();
+        }
+        history
+    }
 }
 
 fn entry(Load { finished_at, report, error, .. }: &Load) -> Entry {
@@ -17,7 +70,7 @@ fn entry(Load { finished_at, report, error, .. }: &Load) -> Entry {
         _ if !report.refused.is_empty() => ("refused", "bad"),
         _ if report.rejected > 0 => ("rejects", "warn"),
         _ if report.quiet_since.is_some() => ("overdue", "warn"),
-        _ if report.rows_read + report.removed == 0 => ("idle", "quiet"),
+        _ if report.rows_read + report.removed == 0 && report.undoes.is_none() => ("idle", "quiet"),
         _ => ("loaded", "good"),
     };
     let refused = report.refused.iter().map(|note| [note.file.clone(), String::new(), brief(&note.reason)]);
@@ -31,8 +84,9 @@ fn entry(Load { finished_at, report, error, .. }: &Load) -> Entry {
         subject: format!("{} #{}", report.pipeline, report.load_id),
         state: state.into(),
         tone,
-        summary: error.as_ref().map_or_else(|| report.outcomes.to_string(), |error| brief(&error.message)),
-        rows: report.inserted + report.updated + report.deleted + report.removed,
+        summary: error.as_ref().map_or_else(|| report.summary(), |error| brief(&error.message)),
+        rows: written(report),
+        changes: Vec::new(),
         errors: report.rejected + report.refused.len() as u64 + u64::from(error.is_some()),
         notes: unlisted.into_iter().chain(notes.take(10)).map(|note| brief(&note)).collect(),
         problems: refused
@@ -46,12 +100,19 @@ impl Facts {
     pub(crate) fn add_loads(
         &mut self,
         name: &str,
-        loads: Result<Vec<Load>>,
-        columns: Vec<ColumnSummary>,
+        History { loads, columns, changes }: History,
         quiet_for: Option<Duration>,
     ) {
         let loads = self.readable(name, loads).unwrap_or_default();
-        self.entries.extend(loads.iter().map(entry));
+        for load in &loads {
+            let mut entry = entry(load);
+            if let Some(changes) = changes.get(&load.report.load_id).filter(|_| load.error.is_none()) {
+                entry.changes = changes.iter().flat_map(lines).collect();
+                let is_cut = changes.len() == CHANGED_ROWS_IN_AN_ENTRY && entry.rows > changes.len() as u64;
+                entry.notes.extend(is_cut.then(|| format!("The first {} changed rows are shown.", changes.len())));
+            }
+            self.entries.push(entry);
+        }
         if let Some(Load { error: Some(error), finished_at, .. }) = loads.last() {
             self.alert(Concern::Failed, name, &error.message, *finished_at);
         }

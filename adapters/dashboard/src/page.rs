@@ -10,6 +10,9 @@ use crate::chart::Chart;
 /// Limits that keep the page small enough for a browser.
 const MOST_ENTRIES: usize = 20_000;
 const MOST_PROBLEMS: usize = 10_000;
+const MOST_CHANGES: usize = 10_000;
+pub(crate) const LOADS_WITH_CHANGES: usize = 50;
+pub(crate) const CHANGED_ROWS_IN_AN_ENTRY: usize = 20;
 pub(crate) const PROBLEMS_IN_AN_ENTRY: usize = 100;
 const ALERTS_AT_FIRST: usize = 12;
 const ENTRIES_IN_A_GROUP: usize = 100;
@@ -46,6 +49,8 @@ pub(crate) struct Entry {
     pub notes: Vec<String>,
     /// The place, the value and the reason.
     pub problems: Vec<[String; 3]>,
+    /// The row, the column, and its value before and after.
+    pub changes: Vec<[String; 4]>,
 }
 
 /// A pipeline's table.
@@ -146,10 +151,12 @@ impl Facts {
         self.alerts.sort_by_key(|alert| (alert.concern, std::cmp::Reverse(alert.since)));
         self.entries.sort_by_key(|entry| entry.time);
         self.entries.reverse();
-        let mut room = MOST_PROBLEMS;
+        let (mut room, mut room_for_changes) = (MOST_PROBLEMS, MOST_CHANGES);
         for entry in &mut self.entries {
             entry.problems.truncate(room);
             room -= entry.problems.len();
+            entry.changes.truncate(room_for_changes);
+            room_for_changes -= entry.changes.len();
         }
         let (alerts, more_alerts) = self.alerts.split_at(self.alerts.len().min(ALERTS_AT_FIRST));
         let (total, shown) = (self.entries.len(), &self.entries[..self.entries.len().min(MOST_ENTRIES)]);

@@ -16,7 +16,7 @@ use crate::Dashboard;
 const WORKBOOK: &str = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet";
 
 impl Dashboard {
-    /// Serves the page, which shows rejected values, to those who have the secret. A browser asks for it as a password.
+    /// Serves the page, which shows changed and rejected values, to those who have the secret. A browser asks for it as a password.
     pub fn router(self, secret: &Secret) -> Router {
         secret.guard(self.routes())
     }

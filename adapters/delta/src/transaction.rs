@@ -147,7 +147,9 @@ impl Transaction for DeltaTransaction {
     }
 
     async fn remove(&mut self, part: Part) -> Result<()> {
-        self.check_may_change_rows()?;
+        if part == Part::Rows {
+            self.check_may_change_rows()?;
+        }
         self.parts.remove(&part);
         Ok(())
     }

@@ -32,6 +32,7 @@
 //! | `testing` | The conformance suite for sources and sinks |
 
 mod blocking;
+mod input;
 #[cfg(feature = "folder")]
 mod inspect;
 mod spec;
@@ -39,9 +40,10 @@ mod spec;
 /// What the five traits exchange, for those who implement one.
 pub mod adapter {
     pub use landfall_core::{
-        Abilities, Access, Batch, ColumnBuilder, CompletedRead, DAY, Extract, ExtractKind, Fault, Field, Horizon,
-        Journal, Listing, Mark, Origin, Plan, RefusedRow, Request, Resume, Revision, SECOND, Scope, Staged, Survey,
-        Table, Target, Transaction, Values, async_trait, convert_column, futures, names, settings_text,
+        Abilities, Access, Batch, ColumnBuilder, CompletedRead, DAY, Delivery, Extract, ExtractKind, Fault, Field,
+        Horizon, Journal, Listing, Mark, Origin, Plan, RefusedRow, Request, Resume, Revision, SECOND, Scope, Staged,
+        Survey, Table, TableName, Target, Transaction, Values, async_trait, convert_column, futures, names,
+        settings_text,
     };
     #[cfg(feature = "folder")]
     pub use landfall_object_store::Revisions;
@@ -56,12 +58,13 @@ pub mod merge {
 }
 
 pub use blocking::block_on;
+pub use input::{Input, Page};
 pub use landfall_core::{
     Chained, Change, Code, ColumnDef, ColumnRule, ColumnSummary, ColumnWatermark, Current, Cursor, DateOrder,
     DecimalMark, Drift, DriftKind, Error, ErrorKind, Explanation, FORMAT, Failure, FileNote, KeyCase, Load, Location,
-    Losses, MemorySink, MemorySource, Merger, Mode, OnDrift, Outcomes, Part, Pipeline, PipelineBuilder, Place, Preview,
-    Progress, Reject, Report, Result, Sink, Snapshot, Source, Stager, Staging, Type, Value, Watermark, Workers, chrono,
-    polars,
+    Losses, MemorySink, MemorySource, Merger, Mode, OnDrift, Op, Outcomes, Part, Pipeline, PipelineBuilder, Place,
+    Preview, Progress, Proposal, Reject, Report, Result, RowChange, Sink, Snapshot, Source, Stager, Staging, Together,
+    Type, Value, Watermark, Workers, chrono, polars,
 };
 #[cfg(feature = "testing")]
 pub use landfall_core::{fixed_sink_conformance, sink_conformance, testing};
@@ -104,6 +107,7 @@ pub use {
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/adapters.md")]
+#[doc = include_str!("../../../docs/changes.md")]
 #[doc = include_str!("../../../docs/command.md")]
 #[doc = include_str!("../../../docs/dataverse.md")]
 #[doc = include_str!("../../../docs/delta.md")]

@@ -203,6 +203,10 @@ impl Source for Folder {
         self.as_of.as_deref() == Some(MODIFIED)
     }
 
+    fn read_options(&self) -> Option<&dyn std::any::Any> {
+        Some(&self.options)
+    }
+
     async fn revision(&self, since: Option<&str>) -> Result<Option<Revision>> {
         let Some(revisions) = &self.revisions else { return Ok(None) };
         // Another choice of files needs a listing, though the store is the same.

@@ -20,12 +20,13 @@ mod server;
 mod sqlite;
 
 use std::fmt::Debug;
-use std::sync::Arc;
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use landfall_core::{
-    Abilities, Access, Error, Extract, Listing, Part, Request, Result, Scope, Sink, Source, Transaction,
+    Abilities, Access, Error, Extract, Listing, Part, Request, Result, Scope, Sink, Source, TableName, Transaction,
 };
 #[cfg(feature = "postgres")]
 pub use tokio_postgres;
@@ -40,6 +41,8 @@ const CELLS_IN_A_PIECE: usize = 1 << 17;
 pub struct Database {
     engine: Arc<dyn Engine>,
     options: Options,
+    /// The same for two that were opened alike.
+    id: u64,
 }
 
 /// Is told each statement that changes a definition.
@@ -74,7 +77,8 @@ impl Debug for Options {
 /// What each kind of database does. Its `Debug` shows no secret.
 #[async_trait]
 trait Engine: Debug + Send + Sync {
-    async fn begin(&self, table: &str, access: Access, options: &Options) -> Result<Box<dyn Transaction>>;
+    /// Starts a transaction on the first table, with the locks of them all.
+    async fn begin(&self, tables: &[String], access: Access, options: &Options) -> Result<Box<dyn Transaction>>;
     async fn read(&self, relation: &Relation, request: &Request, options: &Options) -> Result<Extract>;
     fn column_name(&self, name: &str) -> String;
     fn abilities(&self) -> Abilities;
@@ -99,7 +103,14 @@ impl Relation {
 
 impl Database {
     fn of(engine: impl Engine + 'static) -> Self {
-        Self { engine: Arc::new(engine), options: Options::default() }
+        let engine = Arc::new(engine);
+        Self { id: Arc::as_ptr(&engine).addr() as u64, engine, options: Options::default() }
+    }
+
+    /// The hash has a random key, since an address can hold a password.
+    fn at(self, address: impl Hash) -> Self {
+        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        Self { id: HASHER.hash_one(address), ..self }
     }
 
     /// How long a run waits for another on the same table. The default is an hour.
@@ -166,11 +177,21 @@ impl SqlTable {
 #[async_trait]
 impl Sink for SqlTable {
     async fn begin(&self, access: Access) -> Result<Box<dyn Transaction>> {
-        let name = &self.name;
-        if name.trim().is_empty() || name.contains('\0') || name.to_lowercase().contains("_landfall_") {
+        self.begin_together(std::slice::from_ref(&self.name), access).await
+    }
+
+    async fn begin_together(&self, tables: &[String], access: Access) -> Result<Box<dyn Transaction>> {
+        let is_bad = |name: &&String| {
+            name.trim().is_empty() || name.contains('\0') || name.to_lowercase().contains("_landfall_")
+        };
+        if let Some(name) = tables.first().map_or(Some(&String::new()), |_| tables.iter().find(is_bad)) {
             return Err(Error::config(format!("{name:?} cannot be the name of a table")));
         }
-        self.database.engine.begin(name, access, &self.database.options).await
+        self.database.engine.begin(tables, access, &self.database.options).await
+    }
+
+    fn table_name(&self) -> Option<TableName> {
+        Some(TableName { database: self.database.id, table: self.name.clone() })
     }
 
     fn column_name(&self, name: &str) -> String {

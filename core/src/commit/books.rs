@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use hashbrown::HashMap;
 use polars::prelude::DataFrame;
 
-use super::{OpenTable, displaced, rejects, retry, verify};
+use super::{OpenTable, rejects, retry, verify};
 use crate::ingest::prints::Prints;
 use crate::ingest::{ReadExtract, StagedGroup, identity};
 use crate::names::CURSOR;
@@ -24,6 +24,9 @@ const LOGGED_LEFT_OUT: usize = 5;
 impl OpenTable {
     /// Makes the table and the books ready for a group that will be loaded, and takes up all but its rows.
     pub(crate) async fn begin_group(&mut self, group: &StagedGroup) -> Result<Report> {
+        if self.recorded.state.layout.is_none() && !self.recorded.schema.exists {
+            self.journal_creation();
+        }
         self.store.define(&self.recorded.schema, &group.schema).await?;
         let config = self.context.config.clone();
         let Recorded { state, checkpoint, schema, ledger } = &mut self.recorded;
@@ -117,9 +120,11 @@ impl OpenTable {
             |source: &&str| appends && self.recorded.ledger.get(source).is_some_and(|file| file.rejected > 0);
         let sources = files.iter().map(|read| &*read.source).filter(has_rejects).collect();
         let rejected = self.store.open_places(sources, loaded_in).await?;
+        let load_id = self.recorded.load_id();
         let (mut rows, mut bytes) = (Vec::new(), 0);
         for read in files.iter().filter(|read| !read.has_stored_prints) {
-            let row = |piece: usize, prints| PrintRow { source: read.source.clone(), piece: piece as u64, prints };
+            let row =
+                |piece: usize, prints| PrintRow { source: read.source.clone(), piece: piece as u64, load_id, prints };
             // An appended row stays in the table, so its print stays too.
             let mut piece = if appends && read.comparison.is_some() { read.stored_pieces } else { 0 };
             let outdated: Vec<_> = (piece..read.stored_pieces).map(|piece| row(piece, Vec::new())).collect();
@@ -162,7 +167,9 @@ impl OpenTable {
     /// Writes the last of the books. After this the transaction can commit.
     pub(crate) async fn close(&mut self, watermark: &dyn Watermark, report: &mut Report) -> Result<()> {
         report.tidy();
-        self.watch_arrivals(report);
+        if report.undoes.is_none() {
+            self.watch_arrivals(report);
+        }
         if report.total() != report.rows_read {
             let (read, outcomes) = (report.rows_read, report.outcomes);
             return Err(Error::internal(format!("{read} rows were read, but the outcomes are {outcomes}")));
@@ -174,12 +181,11 @@ impl OpenTable {
         if !config.shape.layout().is_keyed {
             self.prune_appended(watermark).await?;
         }
-        let Recorded { state, checkpoint, schema, ledger } = &mut self.recorded;
-        if schema.is_mirror() && report.files_loaded > 0 {
-            displaced::prune(&mut self.store, schema, self.context.started).await?;
-        }
+        self.close_journal().await?;
+        let Recorded { state, checkpoint, ledger, .. } = &mut self.recorded;
         checkpoint.revision.take_if(|_| !report.is_clean());
-        checkpoint.accepted.retain(|name| config.tuning.accept.contains(name));
+        let is_delivered = |name: &String| config.delivered.as_ref().is_some_and(|delivered| delivered.name == *name);
+        checkpoint.accepted.retain(|name| config.tuning.accept.contains(name) && !is_delivered(name));
         state.last_load = report.load_id;
         state.numbered = 0;
         ledger.save(&mut self.store).await?;

@@ -1,28 +1,30 @@
 //! Stage 5, commit: all that a run writes, in one transaction of the sink.
 //!
-//! A [`Writer`] fetches, merges and writes rows. The other files keep the books: snapshots, rejects, the ledger and the
-//! checkpoint. A sink without transactions gets the same result by writing ahead, which only `protocol` knows of.
+//! A [`Writer`] fetches, merges and writes rows. The other files keep the books: snapshots, rejects, the ledger, the
+//! journal and the checkpoint. A sink without transactions gets the same result by writing ahead, which only `protocol` knows of.
 
 mod books;
-mod displaced;
+mod erase;
 mod hints;
+mod journal;
 mod protocol;
 mod rebuild;
 pub(crate) mod rejects;
 mod retry;
 pub(crate) mod snapshot;
+mod undo;
 mod verify;
 mod writer;
 
 use std::sync::Arc;
 
-pub(crate) use self::displaced::expired;
 pub(crate) use self::hints::Hints;
 use self::protocol::Protocol;
 pub(crate) use self::rebuild::Rebuild;
 use self::rejects::RejectLog;
 pub(crate) use self::writer::{REASON, Writer, refusing};
 use crate::config::Context;
+use crate::journal::{JournalWriter, Listed};
 use crate::plan::Recorded;
 use crate::store::Store;
 use crate::{Change, Result};
@@ -35,6 +37,10 @@ pub(crate) struct OpenTable {
     pub hints: Hints,
     /// In a preview, the changes so far.
     pub previewed: Vec<Change>,
+    /// The same before and after, if the run lists them.
+    pub listed: Listed,
+    /// `None` if the run keeps no journal.
+    journal: Option<JournalWriter>,
     protocol: Protocol,
     rejects: RejectLog,
 }
@@ -46,6 +52,8 @@ impl OpenTable {
             protocol: Protocol::of(recorded.schema.abilities, context.access),
             rejects: RejectLog::default(),
             previewed: Vec::new(),
+            listed: Listed::default(),
+            journal: None,
             context,
             store,
             recorded,
@@ -56,6 +64,7 @@ impl OpenTable {
     /// Takes up what has happened to the table since the last run.
     pub(crate) async fn recover(&mut self) -> Result<()> {
         protocol::take_back_refused(&mut self.store, &self.recorded.schema).await?;
-        verify::check_emptied(&mut self.store, &mut self.recorded.state).await
+        verify::check_emptied(&mut self.store, &mut self.recorded.state).await?;
+        self.open_journal().await
     }
 }

@@ -5,13 +5,16 @@ use std::sync::Arc;
 use hashbrown::HashSet;
 use polars::prelude::{Column, DataFrame};
 
+use super::OpenTable;
+use crate::journal::Piece;
 use crate::merge::distinct;
-use crate::names::{BEFORE, COUNT, KEY, REFUSED, VERSION};
+use crate::names::{BEFORE, KEY, REFUSED, VERSION};
 use crate::plan::Recorded;
 use crate::store::format::TABLE_STATE;
 use crate::store::schema::Schema;
-use crate::store::{Store, key};
-use crate::{Abilities, Access, Change, Merged, Part, RefusedRow, Result, Stored, Workers, convert_column, frames};
+use crate::store::{Store, rows};
+use crate::{Abilities, Access, Change, Merged, Part, RefusedRow, Result, Stored, Workers, frames};
+use futures::future::{Either, join, ready};
 
 pub(super) enum Protocol {
     /// Everything commits together. A write with a refused row changes nothing.
@@ -50,7 +53,7 @@ impl Protocol {
     ///
     /// That is their versions, so that no crash lets an older row follow. An appended row can be written twice, but
     /// that it was written cannot be taken back, so there only the row numbers go first.
-    pub(super) async fn before_rows(&self, store: &mut Store, recorded: &mut Recorded, merged: &Merged) -> Result<()> {
+    async fn before_rows(&self, store: &mut Store, recorded: &mut Recorded, merged: &Merged) -> Result<()> {
         match self {
             Protocol::Atomic => Ok(()),
             _ if recorded.schema.shape.layout().is_keyed => {
@@ -64,7 +67,7 @@ impl Protocol {
     }
 
     /// Stores the rest, once the sink has taken all the rows.
-    pub(super) async fn after_rows(&self, store: &mut Store, recorded: &mut Recorded, merged: &Merged) -> Result<()> {
+    async fn after_rows(&self, store: &mut Store, recorded: &mut Recorded, merged: &Merged) -> Result<()> {
         let is_keyed = recorded.schema.shape.layout().is_keyed;
         if self.is_atomic() && !is_keyed {
             recorded.state.numbered += merged.outcomes.inserted as i64;
@@ -76,7 +79,7 @@ impl Protocol {
     }
 
     /// Writes a merge's changes to the table, and returns the rows that the sink refuses.
-    pub(super) async fn write_rows(
+    async fn write_rows(
         &mut self,
         store: &mut Store,
         workers: &Workers,
@@ -86,7 +89,8 @@ impl Protocol {
         let rows = changes.iter().enumerate().filter(|(_, change)| change.0 == Part::Rows);
         let (indices, rows): (Vec<_>, Vec<_>) = rows.map(|(index, change)| (index, change.1.clone())).unzip();
         let for_worker = schema.clone();
-        let fitted: Vec<_> = workers.run(move || rows.iter().map(|change| fit(change, &for_worker)).collect()).await?;
+        let fitted: Vec<_> =
+            workers.run(move || rows.iter().map(|change| rows::fitted(change, &for_worker)).collect()).await?;
         let refused = store.apply(&schema.table(), &fitted, if self.is_atomic() { &[] } else { &[KEY] }).await?;
         if let Protocol::WriteAhead { unwritten: Some(unwritten) } = self
             && schema.shape.layout().is_keyed
@@ -98,6 +102,33 @@ impl Protocol {
             }
         }
         Ok(refused.into_iter().map(|row| RefusedRow { change: indices[row.change], ..row }).collect())
+    }
+}
+
+impl OpenTable {
+    /// Writes a merge's rows, bookkeeping and entries, and returns the rows that the sink refuses. If there are any,
+    /// it leaves no entries.
+    pub(super) async fn write_merged(
+        &mut self,
+        schema: &Arc<Schema>,
+        merged: &Merged,
+        entries: impl Future<Output = Result<Vec<Piece>>>,
+    ) -> Result<Vec<RefusedRow>> {
+        let (ahead, behind) = match self.protocol.is_atomic() {
+            true => (0..0, Either::Left(entries)),
+            false => (self.journal_pieces(entries.await?).await?, Either::Right(ready(Ok(Vec::new())))),
+        };
+        let Self { context, store, recorded, protocol, .. } = self;
+        protocol.before_rows(store, recorded, merged).await?;
+        let rows = protocol.write_rows(store, context.workers(), schema, &merged.changes);
+        let (refused, behind) = join(rows, behind).await;
+        let refused = refused?;
+        if !refused.is_empty() {
+            return self.retract(ahead).await.map(|()| refused);
+        }
+        protocol.after_rows(store, recorded, merged).await?;
+        self.journal_pieces(behind?).await?;
+        Ok(refused)
     }
 }
 
@@ -119,25 +150,4 @@ pub(super) async fn restore(store: &mut Store, schema: &Schema, keys: &DataFrame
         store.write(&schema.by_key(part), &[Change::Delete(keys.clone()), Change::Insert(rows.clone())]).await?;
     }
     Ok(())
-}
-
-/// A change in the exact types of the table's columns.
-fn fit(change: &Change, schema: &Schema) -> Result<Change> {
-    let (table, mut rows) = (schema.table(), change.rows().clone());
-    if schema.writes_ahead && !schema.shape.layout().is_keyed {
-        // Equal rows differ only in their count.
-        let (keys, counts) = (frames::column(&rows, KEY)?.str()?, frames::column(&rows, COUNT)?.i64()?);
-        let identity = |(key, count): (Option<&str>, Option<i64>)| Some(format!("{}-{}", key?, count?));
-        let identities: Vec<_> = keys.iter().zip(counts.iter()).map(identity).collect();
-        rows.with_column(Column::new(KEY.into(), identities))?;
-    }
-    let defs: hashbrown::HashMap<_, _> = table.columns.iter().map(|def| (def.name.as_str(), def)).collect();
-    let fit_column = |column: &Column| match defs.get(column.name().as_str()) {
-        Some(def) if !def.nullable && column.has_nulls() && table.key.contains(&def.name) => {
-            key::blank_for_null(column)
-        }
-        Some(def) => convert_column(column, def.ty),
-        None => Ok(column.clone()),
-    };
-    Ok(change.with_rows(frames::map_columns(&rows, rows.height(), fit_column)?))
 }

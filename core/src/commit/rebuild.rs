@@ -12,7 +12,7 @@ use crate::names::{KEY, quoted};
 use crate::partition::Partitioner;
 use crate::plan::Recorded;
 use crate::spill::Frames;
-use crate::store::format::{Checkpoint, TableState};
+use crate::store::format::{Checkpoint, TableState, TypedBy};
 use crate::store::records::FileRow;
 use crate::store::schema::Schema;
 use crate::{Error, ErrorKind, Report, Result};
@@ -42,13 +42,19 @@ impl Rebuild {
         let checkpoint = std::mem::take::<Checkpoint>(&mut recorded.checkpoint);
         let others = state.pipelines.iter().filter(|name| **name != config.name);
         let mut losses: Vec<_> = others.map(|name| format!("the rows that pipeline {name:?} loaded")).collect();
+        losses.extend(state.last_delivery.map(|_| "the rows that were handed to `load`".into()));
         let shape = state.layout.map_or_else(|| config.shape.clone(), |layout| layout.shape);
         if checkpoint.has_queried() && !shape.layout().keeps_latest() {
             losses.push(format!("the `{}` rows from earlier reads of the source", shape.mode));
         }
-        let empty = Arc::new(Schema::new(&config.shape, None, None, &*config.sink));
+        // The columns that someone else has added stay.
+        let added = recorded.schema.columns.iter().filter(|column| column.typed_by == TypedBy::Store);
+        let mut empty =
+            Schema::new(&config.shape, None, Some(added.map(|column| column.def.clone()).collect()), &*config.sink);
+        (empty.own, empty.exists) = (true, false);
+        let empty = Arc::new(empty);
         let mut old = std::mem::replace(&mut recorded.schema, empty).with_key_of(&shape, &*config.sink);
-        old.shape.mode = shape.mode;
+        old.shape = shape.clone();
         let compares =
             checkpoint.has_queried() && shape.layout().keeps_latest() && shape.snapshot.is_none() && old.exists;
         let keys = compares.then(Frames::default);
@@ -60,13 +66,15 @@ impl Rebuild {
         if self.keys.is_some() {
             self.keys = Some(keys_of(table, &self.schema).await?);
         }
-        table.store.clear().await?;
+        table.store.clear(self.schema.exists.then(|| self.schema.table())).await?;
         self.files = table.recorded.ledger.clear();
         Ok(())
     }
 
     /// Lists the losses in the report, or fails with them.
     pub(crate) async fn finish(mut self, table: &mut OpenTable, report: &mut Report) -> Result<()> {
+        let rebuilt = table.recorded.state.layout.as_ref().map(|_| table.recorded.schema.table());
+        table.store.finish_emptied(rebuilt).await?;
         let ledger = &mut table.recorded.ledger;
         let edited: HashSet<_> = ledger.files().filter(|file| file.overwritten).map(|file| file.id.clone()).collect();
         ledger.forget_edits();
@@ -74,7 +82,9 @@ impl Rebuild {
         self.files.sort_by(|a, b| a.path.cmp(&b.path));
         for file in &self.files {
             let fate = match () {
+                _ if file.is_undone() && file.gone && !file.overwritten => continue,
                 _ if file.gone => "is gone",
+                _ if ledger.get(&file.id).is_some_and(FileRow::is_undone) => "stays undone",
                 _ if refused.contains(&file.path) => "is now refused",
                 _ if edited.contains(&file.id) => "was overwritten",
                 _ => continue,

@@ -32,6 +32,8 @@ pub(super) struct RejectLog {
     has_replayed: bool,
     /// The places of the open rejects of the pipeline's queries, once they are needed.
     of_queries: Option<Places>,
+    /// The source, place and [`KEY`] of the open rejects of its deliveries, once they are needed.
+    of_deliveries: Option<DataFrame>,
 }
 
 pub(crate) fn note_whole(table: &mut OpenTable, source: &str) {
@@ -179,6 +181,9 @@ pub(crate) async fn resolve_keys(table: &mut OpenTable, loaded: &DataFrame) -> R
     if !table.recorded.has_open_rejects() {
         return Ok(());
     }
+    if table.context.config.delivered.is_some() {
+        return resolve_delivered(table, loaded).await;
+    }
     let source = table.context.config.query_source();
     if table.rejects.of_queries.is_none() {
         let mut open = table.store.open_places(HashSet::from([&*source]), None).await?;
@@ -190,6 +195,29 @@ pub(crate) async fn resolve_keys(table: &mut OpenTable, loaded: &DataFrame) -> R
     let places = ColumnBuilder::collect("place", Type::Text, places.iter().map(|place| place.as_str().into()));
     let source = constant("source", Type::Text, source.as_str().into(), places.len());
     resolve(table, &DataFrame::new(places.len(), vec![source, places])?).await
+}
+
+/// A mended delivery is a new one, so its rows resolve the rejects of earlier ones by their keys.
+async fn resolve_delivered(table: &mut OpenTable, loaded: &DataFrame) -> Result<()> {
+    if table.rejects.of_deliveries.is_none() {
+        let (mut open, recorded) = (Vec::new(), &table.recorded);
+        let take = |piece: DataFrame| {
+            let (sources, loads) = (piece["source"].str()?, piece["seen_in"].i64()?);
+            let is_earlier = |row| {
+                let is_delivered = sources.get(row).is_some_and(|source| recorded.ledger.get(source).is_some());
+                is_delivered && loads.get(row) != Some(recorded.load_id())
+            };
+            let earlier = frames::filter_by(&piece, is_earlier)?;
+            let key = frames::renamed(&earlier["key"], KEY);
+            open.push(frames::with(earlier, [key])?);
+            Ok(())
+        };
+        table.store.scan_open_rejects(&["source", "place", "seen_in", "key"], take).await?;
+        let layout = ["source", "place", KEY].map(|name| (name.to_string(), Type::Text.dtype()));
+        table.rejects.of_deliveries = Some(frames::stack(&open, &layout)?);
+    }
+    let mended = crate::merge::with_keys(&table.rejects.of_deliveries.clone().unwrap_or_default(), loaded)?;
+    resolve(table, &mended).await
 }
 
 /// Resolves what the extracts that were read whole did not reject again.

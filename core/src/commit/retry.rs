@@ -45,16 +45,15 @@ pub(super) async fn retry(table: &mut OpenTable, from: i64) -> Result<Report> {
     for [rejects] in context.workers().run(move || partitioner.split([due])).await? {
         let mut rejects = RejectRow::from_frame(&rejects.stacked(&context.pool)?)?;
         rejects.sort_by(|a, b| (a.load_id, &a.file, &a.sheet, a.line).cmp(&(b.load_id, &b.file, &b.sheet, b.line)));
-        let mut rest = &rejects[..];
-        for (kept, rows) in KeptRow::decode(&rejects)? {
-            let tried = rest.split_off(..rows.len()).unwrap_or_default();
-            if let Some(step) = step_of(&kept, &rows, &table.recorded.schema)? {
-                let basis = Rules {
-                    feed: kept.is_feed,
-                    snapshots: snapshots_after(table, kept.as_of).await?,
-                    ..Rules::default()
-                };
-                retry_step(table, step, basis, tried, &mut report).await?;
+        for rejects in rejects.chunk_by(|a, b| a.load_id == b.load_id) {
+            let mut rest = rejects;
+            for (kept, rows) in KeptRow::decode(rejects)? {
+                let tried = rest.split_off(..rows.len()).unwrap_or_default();
+                if let Some(step) = step_of(&kept, &rows, &table.recorded.schema)? {
+                    let snapshots = snapshots_after(table, kept.as_of).await?;
+                    let basis = Rules { feed: kept.is_feed, snapshots, ..Rules::default() };
+                    retry_step(table, step, basis, tried, &mut report).await?;
+                }
             }
         }
     }
@@ -66,7 +65,7 @@ async fn snapshots_after(table: &mut OpenTable, time: DateTime<Utc>) -> Result<O
         return Ok(None);
     }
     let later = snapshot::trusted_after(&snapshot::since(table, time).await?, time);
-    Ok(Some(Snapshots { later, ..Snapshots::default() }))
+    Ok(Some(Snapshots { time, later, ..Snapshots::default() }))
 }
 
 /// Kept rows in the types that the table has now, less those that it can no longer hold.
@@ -101,7 +100,8 @@ async fn retry_step(
     let mut has_loaded = vec![false; tried.len()];
     frames::row_numbers(&step.rows, REJECT)?.into_iter().for_each(|index| has_loaded[index as usize] = true);
     report.rows_read += step.rows.height() as u64;
-    let mut writer = Writer::new(table, basis);
+    let given_in = tried.first().map_or(0, |reject| reject.load_id);
+    let mut writer = Writer::new(table, basis).given_in(given_in);
     writer.write(vec![step], None).await?;
     let (written, refused) = writer.finish().await?;
     report.absorb(written);

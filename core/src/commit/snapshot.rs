@@ -4,6 +4,7 @@ use chrono::{DateTime, Utc};
 use polars::prelude::DataFrame;
 
 use super::OpenTable;
+use crate::journal::{Kind, Op};
 use crate::names::VERSION;
 use crate::store::records::SnapshotRow;
 use crate::value::constant;
@@ -117,24 +118,40 @@ impl WholeTable {
                 frames::filter(&rows, times.iter().map(|time| time == Some(micros)).collect())
             };
             let outdated = table.store.scan_where(&part, &part.names(), of_this_time).await?;
+            let inverse = Kind::Inverse { part: Part::Unobserved, op: Op::Insert, hashed: Vec::new() };
+            table.journal(inverse, Some(outdated.clone())).await?;
             table.store.write(&part, &[Change::Delete(outdated)]).await?;
         }
         let state = &mut table.recorded.state;
         state.last_snapshot = state.last_snapshot.max(Some(self.time));
-        let row = SnapshotRow {
+        let row = self.row(table);
+        table.store.put(&[row]).await
+    }
+
+    fn row(&self, table: &OpenTable) -> SnapshotRow {
+        SnapshotRow {
             as_of: self.time,
             file: self.name.clone(),
             source: self.source.clone(),
             trusted: self.doubt.is_none(),
             load_id: table.recorded.load_id(),
-        };
-        table.store.put(&[row]).await
+        }
+    }
+
+    /// Ends its entries in the journal, once its rows, which have these columns, are merged.
+    pub(crate) async fn close(&self, table: &mut OpenTable, standing: Standing, content: Vec<String>) -> Result<()> {
+        if table.context.config.shape.snapshot.is_none() {
+            return Ok(());
+        }
+        let (row, follows_files) = (self.row(table), table.recorded.schema.is_mirror());
+        table.journal(Kind::Snapshot { row, content, follows_files, replaced: standing.rival }, None).await
     }
 
     /// What a merge must know of it, in a table that is made of snapshots.
     pub(crate) fn for_merge(&self, table: &OpenTable, standing: &Standing) -> Option<Snapshots> {
         let follows_files = table.recorded.schema.is_mirror();
-        let snapshots = Snapshots { trusted: self.doubt.is_none(), follows_files, later: standing.later.clone() };
+        let snapshots =
+            Snapshots { time: self.time, trusted: self.doubt.is_none(), follows_files, later: standing.later.clone() };
         table.context.config.shape.snapshot.map(|_| snapshots)
     }
 
@@ -144,6 +161,8 @@ impl WholeTable {
             return Ok(());
         }
         let time = constant(VERSION, Type::TimestampUtc, self.time.into(), keys.height());
-        table.store.replace(&table.recorded.schema.by_key(Part::Unobserved), frames::with(keys, [time])?).await
+        let keys = frames::with(keys, [time])?;
+        table.journal(Kind::Unobserved { time: self.time }, Some(keys.clone())).await?;
+        table.store.replace(&table.recorded.schema.by_key(Part::Unobserved), keys).await
     }
 }

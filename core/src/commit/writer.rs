@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use polars::prelude::{Column, DataFrame};
 
+use super::journal::all_fitted;
 use super::verify::{self, Effects};
-use super::{Hints, OpenTable, displaced, protocol};
+use super::{Hints, OpenTable, protocol};
 use crate::frames::{self, NO_ROW};
+use crate::journal::Piece;
 use crate::merge::task::{Decider, Step};
 use crate::merge::{Rows, find_in, without_keys};
-use crate::names::{KEY, ROW, fold};
+use crate::names::{KEY, ROW, fold, is_reserved};
 use crate::partition::Partitioner;
 use crate::spill::{PooledFrame, size_of};
 use crate::store::schema::Schema;
@@ -30,7 +32,11 @@ type Refused = BTreeMap<u32, RefusedRow>;
 /// A merge of some rows, before it is written.
 struct Decision {
     keys: DataFrame,
+    /// The rows that were merged.
+    given: DataFrame,
     stored: Stored,
+    /// The stored rows as the table has them, with all that the journal needs of those that change.
+    before: DataFrame,
     merged: Merged,
 }
 
@@ -41,7 +47,7 @@ enum Basis {
     /// From a scan that has them all.
     Scanned(DataFrame),
     /// From an earlier decision.
-    Known(Box<Stored>),
+    Known(Box<Stored>, DataFrame),
 }
 
 /// Writes the rows of one group of extracts, a range of keys at a time.
@@ -51,6 +57,8 @@ pub(crate) struct Writer<'a> {
     basis: Rules,
     /// Whether a row that loads resolves the reject that a query has for its key.
     resolves: bool,
+    /// The load that gave the rows.
+    given_in: i64,
     /// Rows that the sink has refused so far.
     refused: Vec<(PooledFrame, Arc<Rules>)>,
     pub report: Report,
@@ -69,7 +77,19 @@ impl<'a> Writer<'a> {
     pub(crate) fn new(table: &'a mut OpenTable, mut basis: Rules) -> Self {
         // After a crash, a sink without transactions is given the same rows again.
         basis.reread_from.take_if(|_| !table.protocol.is_atomic());
-        Self { table, basis, resolves: false, refused: Vec::new(), report: Report::default() }
+        Self {
+            given_in: table.recorded.load_id(),
+            table,
+            basis,
+            resolves: false,
+            refused: Vec::new(),
+            report: Report::default(),
+        }
+    }
+
+    /// For rows that the sink refused in an earlier load, and that an undo of that load must take back.
+    pub(super) fn given_in(self, given_in: i64) -> Self {
+        Self { given_in, ..self }
     }
 
     pub(crate) fn resolving(self, resolves: bool) -> Self {
@@ -152,7 +172,11 @@ impl<'a> Writer<'a> {
         if !schema.shape.layout().is_keyed {
             return Ok(DataFrame::empty());
         }
-        let columns = schema.fetched(self.table.context.config.merger.fetch(), rules);
+        let mut columns = schema.fetched(self.table.context.config.merger.fetch(), rules);
+        if self.table.journal.is_some() {
+            let is_lineage = |name: &String| is_reserved(name) && !columns.contains(name);
+            columns.extend(schema.table().names().into_iter().filter(is_lineage).collect::<Vec<_>>());
+        }
         let rows = self.table.store.rows_of(schema, &columns, keys).await?;
         self.table.protocol.as_previewed(rows, schema)
     }
@@ -178,9 +202,9 @@ impl<'a> Writer<'a> {
             }
             let decision =
                 self.decide(schema, rows.clone(), rules, std::mem::replace(&mut basis, Basis::Fetch)).await?;
-            let newly_refused = self.apply(schema, &decision, &all).await?;
+            let newly_refused = self.apply(schema, &decision, rules, &all).await?;
             if newly_refused.is_empty() {
-                self.count(schema, decision.merged)?;
+                self.count(schema, decision).await?;
                 continue;
             }
             let (all, left_out) = (all.clone(), newly_refused.keys().copied().collect::<Vec<_>>());
@@ -194,9 +218,12 @@ impl<'a> Writer<'a> {
             }
             // The sink has kept the others, so only their bookkeeping and their counts are still to be made.
             protocol::restore(&mut self.table.store, schema, &decision.keys, &decision.stored).await?;
-            let kept = self.decide(schema, others, rules, Basis::Known(decision.stored.into())).await?;
+            let kept =
+                self.decide(schema, others, rules, Basis::Known(decision.stored.into(), decision.before)).await?;
             self.table.store.write_bookkeeping(schema, &kept.merged.changes).await?;
-            self.count(schema, kept.merged)?;
+            let entries = self.entries(schema, &kept, rules).await?.await?;
+            self.table.journal_pieces(entries).await?;
+            self.count(schema, kept).await?;
         }
         let rows = frames::take(&all, &refused.keys().copied().collect::<Vec<_>>())?;
         if self.resolves {
@@ -222,31 +249,70 @@ impl<'a> Writer<'a> {
         let for_worker = decider.clone();
         let deduped = workers.run(move || for_worker.dedupe(&rows)).await?;
         let keys = deduped.keys.clone();
-        let stored = match basis {
-            Basis::Known(stored) => *stored,
-            Basis::Scanned(rows) => self.table.store.stored(schema, &keys, rows).await?,
+        let is_known = matches!(basis, Basis::Known(..));
+        let (stored, mut before) = match basis {
+            Basis::Known(stored, before) => (*stored, before),
+            Basis::Scanned(rows) => (self.table.store.stored(schema, &keys, rows.clone()).await?, rows),
             Basis::Fetch => {
                 let rows = self.fetch_rows(schema, &keys, rules).await?;
-                self.table.store.stored(schema, &keys, rows).await?
+                (self.table.store.stored(schema, &keys, rows.clone()).await?, rows)
             }
         };
-        // Only a refusal by a sink without transactions needs the stored rows again.
-        let keeps_stored = !self.table.protocol.is_atomic();
-        let merge = move || {
-            let merged = decider.merge(deduped, &stored)?;
-            Ok(Decision { keys, merged, stored: if keeps_stored { stored } else { Stored::default() } })
-        };
-        workers.run(merge).await
+        let merge = move || decider.merge(deduped, &stored).map(|merged| (merged, stored));
+        let ((given, merged), mut stored) = workers.run(merge).await?;
+        if self.table.journal.is_none() && !self.table.context.lists_changes() {
+            before = DataFrame::empty();
+        } else if !is_known && before.height() > 0 {
+            let fetched = frames::with(before, [frames::column(&stored.rows, KEY)?.clone()])?;
+            before = self.table.before_images(schema, &merged.changes, fetched).await?;
+        }
+        // Only a refusal by a sink without transactions needs these again.
+        if self.table.protocol.is_atomic() {
+            stored.rows = DataFrame::empty();
+        }
+        Ok(Decision { keys, given, stored, before, merged })
+    }
+
+    /// The work of making a decision's entries for the journal.
+    async fn entries(
+        &mut self,
+        schema: &Arc<Schema>,
+        Decision { given, stored, before, merged, .. }: &Decision,
+        rules: &Arc<Rules>,
+    ) -> Result<impl Future<Output = Result<Vec<Piece>>> + use<>> {
+        let recorder = self.table.recorder(schema, self.given_in);
+        // Another merger, or a trigger, may store something else than it was given.
+        let is_exact =
+            recorder.is_some() && schema.shape.merger.is_none() && !self.table.store.transaction.has_triggers().await?;
+        let (given, merged, rules) = (given.clone(), merged.clone(), rules.clone());
+        let before = Stored { rows: before.clone(), ..stored.clone() };
+        let workers = self.table.context.workers().clone();
+        Ok(async move {
+            let Some(recorder) = recorder else { return Ok(Vec::new()) };
+            let make = move || {
+                let mut entries = recorder.inverses(&all_fitted(&merged.changes, &recorder.schema)?, &before)?;
+                if recorder.schema.shape.layout().is_keyed {
+                    entries.extend(recorder.given(&given, &merged, &rules, is_exact)?);
+                }
+                recorder.pieces(entries)
+            };
+            workers.run(make).await
+        })
     }
 
     /// Writes a decision, and returns the rows that the sink refused.
-    async fn apply(&mut self, schema: &Arc<Schema>, decision: &Decision, staged: &DataFrame) -> Result<Refused> {
+    async fn apply(
+        &mut self,
+        schema: &Arc<Schema>,
+        decision: &Decision,
+        rules: &Arc<Rules>,
+        staged: &DataFrame,
+    ) -> Result<Refused> {
         let Decision { keys, merged, .. } = decision;
-        let OpenTable { context, store, recorded, protocol, hints, .. } = &mut *self.table;
-        protocol.before_rows(store, recorded, merged).await?;
-        let displaced = displaced::displaced_by(store, &recorded.ledger, schema, merged).await?;
-        let before = verify::watched(store, schema, keys, merged).await?;
-        let mut refused = protocol.write_rows(store, context.workers(), schema, &merged.changes).await?;
+        let entries = self.entries(schema, decision, rules).await?;
+        let before = verify::watched(&mut self.table.store, schema, keys, merged).await?;
+        let mut refused = self.table.write_merged(schema, merged, entries).await?;
+        let OpenTable { context, store, hints, .. } = &mut *self.table;
         let mut is_lost = store.transaction.has_ended();
         if let Some(before) = before.filter(|_| refused.is_empty()) {
             let after = verify::watched(store, schema, keys, merged).await?.unwrap_or_default();
@@ -257,8 +323,6 @@ impl<'a> Writer<'a> {
             is_lost = !refused.is_empty();
         }
         if refused.is_empty() {
-            displaced::keep(store, schema, context.started, displaced).await?;
-            protocol.after_rows(store, recorded, merged).await?;
             return Ok(Refused::new());
         }
         let refused = traced(merged, refused)?;
@@ -270,8 +334,9 @@ impl<'a> Writer<'a> {
     }
 
     /// Counts a merge that has been written.
-    fn count(&mut self, schema: &Schema, merged: Merged) -> Result<()> {
+    async fn count(&mut self, schema: &Arc<Schema>, Decision { merged, before, .. }: Decision) -> Result<()> {
         self.report.outcomes += merged.outcomes;
+        self.table.list(schema, &merged.changes, &before).await?;
         if self.table.context.access != Access::Preview {
             return Ok(());
         }

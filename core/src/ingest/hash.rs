@@ -12,7 +12,7 @@ use crate::{DAY, Value, Values};
 
 /// Two hashes of a cell. Those of an empty one are 0.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Hashes {
+pub(crate) struct Hashes {
     /// With text as it is spelt.
     pub spelt: u64,
     /// With text by what it means.
@@ -26,7 +26,7 @@ struct Hasher<'a> {
 }
 
 /// Puts the hashes of a column's cells in `hashes`. Unless it `is_loose`, a text means only its spelling.
-pub(super) fn of_column(values: &Values, is_loose: bool, hashes: &mut Vec<Hashes>) {
+pub(crate) fn of_column(values: &Values, is_loose: bool, hashes: &mut Vec<Hashes>) {
     hashes.clear();
     values.for_each(Hasher { is_loose, hashes, spelling: String::new() });
 }

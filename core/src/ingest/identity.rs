@@ -7,7 +7,7 @@ use super::read::{Likeness, ReadExtract};
 use super::staging::StagedExtract;
 use crate::names::fold;
 use crate::plan::Ledger;
-use crate::stage::digest::{self, hex};
+use crate::stage::digest::hex;
 use crate::store::records::FileRow;
 
 /// How many earlier contents of an overwritten file are known again.
@@ -47,9 +47,7 @@ pub(crate) fn identify(ledger: &mut Ledger, read: &mut ReadExtract, has_own_time
     let moved = || gone.filter(was_moved).max_by_key(|file| file.as_of);
     let named = ledger.by_path(&name);
     let Some(before) = named.filter(is_alike).or_else(moved).cloned() else {
-        let ids = (0_u64..).map(|attempt| digest::of_texts([&*ledger.pipeline, &name, &attempt.to_string()]));
-        let fresh = || ids.into_iter().find(|id| ledger.get(id).is_none()).unwrap_or_default();
-        read.source = named.map_or_else(fresh, |file| file.id.clone());
+        read.source = ledger.id_for(&name);
         read.before = named.filter(|file| file.load_id > 0).map(|file| (file.clone(), Likeness::Edited));
         return;
     };

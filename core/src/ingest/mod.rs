@@ -6,7 +6,7 @@
 mod admit;
 mod contents;
 mod group;
-mod hash;
+pub(crate) mod hash;
 pub(crate) mod identity;
 mod meter;
 mod namesakes;
@@ -73,7 +73,7 @@ fn target(context: &Context, Recorded { schema, checkpoint, .. }: &Recorded, voc
         latest_by: config.shape.latest_by.clone(),
         deleted_when: config.tuning.deleted_when.clone(),
         keys_only: false,
-        from_files: config.source.reads_files(),
+        from_files: config.delivered.as_ref().map_or(config.source.reads_files(), |delivered| delivered.is_file),
         columns,
         conventions: vocabulary.conventions.clone(),
         spellings,

@@ -37,7 +37,8 @@ impl Recogniser<'_> {
         if self.context.reads_all() || !reads.iter().any(is_new) {
             return Ok(reads);
         }
-        let mut files: Vec<_> = self.recorded.ledger.files().filter(|file| file.load_id > 0).collect();
+        let mut files: Vec<_> =
+            self.recorded.ledger.files().filter(|file| file.load_id > 0 && !file.is_undone()).collect();
         files.sort_by_key(|file| file.as_of);
         let (appends, newest) = (!config.shape.layout().is_keyed, files.last().map(|file| file.as_of));
         let mut latest: HashMap<_, FileRow> = files.into_iter().map(|file| (stem(&file.path), file.clone())).collect();

@@ -82,6 +82,17 @@ impl Prints {
         self.lines.retain(|line| keep(*line));
     }
 
+    /// Drops the rows of a key, by its hash, and says whether there were any.
+    pub(crate) fn forget(&mut self, key: u64) -> bool {
+        let (height, width) = (self.keys.len(), self.columns.len());
+        while let Some(row) = self.keys.iter().position(|other| *other == key) {
+            self.keys.remove(row);
+            self.cells.drain(row * width..(row + 1) * width);
+            self.seen.drain(row.min(self.seen.len())..(row + 1).min(self.seen.len()));
+        }
+        self.keys.len() < height
+    }
+
     /// Gives a row's digest, of those of its columns that `others` has.
     fn digester<'a>(&'a self, others: &BTreeSet<&String>) -> impl Fn(usize) -> u64 + use<'a> {
         let shared = self.columns.iter().enumerate().filter(|(_, name)| others.contains(name));

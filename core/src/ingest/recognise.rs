@@ -14,7 +14,7 @@ use crate::merge::Layout;
 use crate::plan::{Original, Recorded};
 use crate::stage::digest::hex;
 use crate::store::Store;
-use crate::store::records::{PrintRow, Record};
+use crate::store::records::{FileRow, PrintRow, Record};
 use crate::store::rejects::Places;
 use crate::value::constant;
 use crate::{Code, Error, ErrorKind, FileNote, Origin, Outcomes, Report, Result, Snapshot, Target, Type, Value};
@@ -71,7 +71,7 @@ impl Recogniser<'_> {
         reads.retain_mut(|read| {
             identify(&mut self.recorded.ledger, read, self.context.config.trusts_time(&read.origin));
             read.is_accepted = self.context.config.accepts(&read.origin.name, &self.recorded.checkpoint);
-            self.context.reads_all() || !self.skips(read)
+            !self.skips(read)
         });
     }
 
@@ -81,7 +81,11 @@ impl Recogniser<'_> {
         else {
             return false;
         };
+        if self.context.reads_all() && !before.is_undone() {
+            return false;
+        }
         let reason = match before.path == read.origin.name {
+            _ if before.is_undone() => format!("its load, {}, was undone", before.first_load_id),
             true => "it has the same rows as when it was loaded".to_string(),
             false => format!("it was loaded as {}", before.path),
         };
@@ -150,7 +154,7 @@ impl Recogniser<'_> {
             if !read.is_unchanged() {
                 identify(&mut self.recorded.ledger, read, self.context.config.trusts_time(&read.origin));
             }
-            self.context.reads_all() || !self.skips(read)
+            !self.skips(read)
         });
         for read in &mut reads {
             self.compare_prints(read).await?;
@@ -178,11 +182,18 @@ impl Recogniser<'_> {
         held.map(|bytes| Prints::decode(&bytes.get(&self.context.pool)?)).collect()
     }
 
-    pub(crate) async fn stored_prints(&mut self, source: &str) -> Result<Vec<Prints>> {
-        let source = constant("source", Type::Text, Value::Text(source), 1).into_frame();
+    pub(crate) async fn stored_prints(&mut self, id: &str) -> Result<Vec<Prints>> {
+        let source = constant("source", Type::Text, Value::Text(id), 1).into_frame();
         let mut rows = PrintRow::from_frame(&self.store.fetch(&PrintRow::table(), &source).await?)?;
         rows.sort_by_key(|row| row.piece);
-        rows.iter().map(|row| Prints::decode(&row.prints)).collect()
+        // Rows that an undo has taken out of an appended table are new to it again.
+        let appends = !self.context.config.shape.layout().is_keyed;
+        let undone: Vec<_> =
+            self.recorded.ledger.get(id).filter(|_| appends).into_iter().flat_map(FileRow::undone_loads).collect();
+        let decode = |row: &PrintRow| {
+            if undone.contains(&row.load_id) { Ok(Prints::default()) } else { Prints::decode(&row.prints) }
+        };
+        rows.iter().map(decode).collect()
     }
 
     /// Finds the rows that a file had before.

@@ -37,7 +37,7 @@ impl ReadExtract {
 
 impl Recogniser<'_> {
     fn has_old_settings(&self, file: &FileRow) -> bool {
-        file.load_id > 0 && !file.is_format_1() && file.settings != self.recorded.ledger.settings
+        file.load_id > 0 && !file.is_format_1() && !file.is_undone() && file.settings != self.recorded.ledger.settings
     }
 
     /// Of the files that were read, those that have rows to merge.

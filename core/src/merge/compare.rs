@@ -148,7 +148,12 @@ impl Rows {
         orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
     }
 
-    pub(super) fn all_null(&self, row: usize) -> bool {
+    #[inline]
+    pub(crate) fn equals(&self, row: usize, other: &Rows, other_row: usize) -> bool {
+        self.same(row, other, other_row)
+    }
+
+    pub(crate) fn all_null(&self, row: usize) -> bool {
         self.columns.iter().all(|column| column.is_null(row))
     }
 }

@@ -239,8 +239,17 @@ pub(crate) fn find_in(probe: &Rows, known: &Rows) -> Vec<u32> {
     found
 }
 
+/// The rows of `frame` whose [`KEY`] is in `others`.
+pub(crate) fn with_keys(frame: &DataFrame, others: &DataFrame) -> Result<DataFrame> {
+    let found = find_in(&Rows::of(frame, [KEY])?, &Rows::of(others, [KEY])?);
+    frames::filter_by(frame, |row| found[row] != NO_ROW)
+}
+
 /// The rows of `frame` whose [`KEY`] is filled, and is not in `others`.
 pub(crate) fn without_keys(frame: &DataFrame, others: &DataFrame) -> Result<DataFrame> {
+    if frame.height() == 0 {
+        return Ok(frame.clone());
+    }
     let found = find_in(&Rows::of(frame, [KEY])?, &Rows::of(others, [KEY])?);
     let keys = frames::column(frame, KEY)?.str()?;
     frames::filter(frame, keys.iter().zip(found).map(|(key, found)| key.is_some() && found == NO_ROW).collect())

@@ -6,9 +6,9 @@ use rayon::prelude::*;
 use super::compare::ranks;
 use super::group::matches;
 use super::timeline::{Edits, Event, Fact, NextSnapshot, Seen, Timeline};
-use super::{Merged, Merger, Mode, Rows, Rules, Stored, find_in, latest};
+use super::{Layout, Merged, Merger, Mode, Rows, Rules, Stored, find_in, latest};
 use crate::frames::{self, NO_ROW};
-use crate::names::{ABSENT, AS_OF, DELETED, FILE, LINEAGE, ROW, VALID_FROM, VALID_TO, VERSION};
+use crate::names::{ABSENT, AS_OF, DELETED, FILE, KEY, LINEAGE, ROW, VALID_FROM, VALID_TO, VERSION};
 use crate::{Change, ColumnBuilder, Error, Outcomes, Part, Result, Type, Value};
 
 /// Keeps every version of each key, with the time for which it was valid.
@@ -66,6 +66,24 @@ fn next_snapshots(keys: &Rows, firsts: &[u32], stored: &Stored, rules: &Rules) -
         ColumnBuilder::collect(FILE, Type::Text, later.iter().map(|(_, name)| Value::Text(name))),
     ])?;
     Ok((frames::take(&all, &snapshots)?, keys))
+}
+
+/// For each row with a key and a version, the stored row that its key has at that version, or [`NO_ROW`].
+pub(crate) fn showing(rows: &DataFrame, stored: &DataFrame, layout: Layout) -> Result<Vec<u32>> {
+    let firsts = find_in(&Rows::of(rows, [KEY])?, &Rows::of(stored, [KEY])?);
+    if !layout.keeps_history || stored.height() == 0 {
+        return Ok(firsts);
+    }
+    let (keys, starts) = (Rows::of(stored, [KEY])?, Rows::of(stored, [VALID_FROM])?);
+    let (groups, times) = (find_in(&keys, &keys), Rows::of(rows, [VERSION])?);
+    let mut sorted: Vec<_> = (0..stored.height()).collect();
+    sorted.sort_by(|a, b| groups[*a].cmp(&groups[*b]).then_with(|| starts.order(*a, &starts, *b)));
+    let version = |(row, key): (usize, u32)| {
+        let has_begun = |at: &usize| groups[*at].cmp(&key).then_with(|| starts.order(*at, &times, row)).is_le();
+        let last = sorted[..sorted.partition_point(has_begun)].last();
+        last.filter(|at| groups[**at] == key).map_or(NO_ROW, |at| *at as u32)
+    };
+    Ok(firsts.into_iter().enumerate().map(version).collect())
 }
 
 impl Merger for History {
@@ -168,7 +186,7 @@ impl Pooled<'_> {
     }
 
     fn write(&self, edits: Edits, stored: &Stored) -> Result<Merged> {
-        let mut merged = Merged { outcomes: edits.outcomes, ..Merged::default() };
+        let mut merged = Merged { outcomes: edits.outcomes, hidden: edits.stale, ..Merged::default() };
         if !edits.deletes.is_empty() {
             merged.changes.push((Part::Rows, Change::Delete(self.addresses(&edits.deletes)?)));
         }

@@ -22,8 +22,9 @@ pub use append::Append;
 pub(crate) use collisions::Collisions;
 pub(crate) use compare::Rows;
 pub(crate) use dedupe::latest;
-pub(crate) use group::{distinct, find, find_in, without_keys};
+pub(crate) use group::{distinct, find, find_in, with_keys, without_keys};
 pub use history::History;
+pub(crate) use history::showing;
 pub use layout::Fetch;
 pub(crate) use layout::Layout;
 pub use plain::{Changes, absent, append, as_of, dedupe, history, upsert};
@@ -136,6 +137,8 @@ impl Rules {
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Snapshots {
+    /// The time of the staged snapshot.
+    pub time: DateTime<Utc>,
     /// Whether a key that the staged snapshot lacks is known to be absent.
     pub trusted: bool,
     /// Whether the table mirrors a folder, so that an unchanged row must still name the file that has it now.
@@ -163,6 +166,26 @@ pub struct Stored {
 }
 
 impl Stored {
+    pub(crate) fn part(&self, part: Part) -> &DataFrame {
+        match part {
+            Part::Tombstones => &self.tombstones,
+            Part::Sightings => &self.sightings,
+            Part::Unobserved => &self.unobserved,
+            Part::Appended => &self.appended,
+            _ => &self.rows,
+        }
+    }
+
+    pub(crate) fn part_mut(&mut self, part: Part) -> &mut DataFrame {
+        match part {
+            Part::Tombstones => &mut self.tombstones,
+            Part::Sightings => &mut self.sightings,
+            Part::Unobserved => &mut self.unobserved,
+            Part::Appended => &mut self.appended,
+            _ => &mut self.rows,
+        }
+    }
+
     /// The before-images of a change to [`Part::Rows`]: for each of its rows, the stored one that it updates or
     /// deletes. That of an insert is all null.
     pub fn before(&self, change: &Change, rules: &Rules) -> Result<DataFrame> {
@@ -182,6 +205,8 @@ pub struct Merged {
     pub outcomes: Outcomes,
     /// What to write, in order.
     pub changes: Vec<(Part, Change)>,
+    /// The indices of the staged rows, other than markers, that the table does not show afterwards.
+    pub(crate) hidden: Vec<u32>,
 }
 
 impl Merged {

@@ -84,14 +84,19 @@ impl Decider {
         Ok(Deduped { keys: self.merger.lookup(&rows, &self.rules)?, rows, outcomes })
     }
 
-    pub(crate) fn merge(&self, Deduped { mut rows, outcomes, .. }: Deduped, stored: &Stored) -> Result<Merged> {
+    /// Gives the rows as they were merged, and the result.
+    pub(crate) fn merge(
+        &self,
+        Deduped { mut rows, outcomes, .. }: Deduped,
+        stored: &Stored,
+    ) -> Result<(DataFrame, Merged)> {
         if !self.rules.timed && rows.schema().contains(ABSENT) {
             rows = versioned(rows, &stored.rows, self.merger.mode().layout())?;
         }
         let mut merged = self.merger.merge(&rows, stored, &self.rules)?;
         merged.outcomes += outcomes;
         merged.changes.iter_mut().try_for_each(|(_, change)| self.stamp(change))?;
-        Ok(merged)
+        Ok((rows, merged))
     }
 
     /// Marks new and changed rows with their load. A row that was only seen again, or ended, keeps its own.

@@ -86,6 +86,8 @@ pub(super) struct Edits {
     pub sightings: Vec<u32>,
     pub tombstones: Vec<u32>,
     pub lifted_tombstones: Vec<u32>,
+    /// Staged rows that lost.
+    pub stale: Vec<u32>,
 }
 
 impl Edits {
@@ -97,6 +99,7 @@ impl Edits {
         self.sightings.extend(other.sightings);
         self.tombstones.extend(other.tombstones);
         self.lifted_tombstones.extend(other.lifted_tombstones);
+        self.stale.extend(other.stale);
         self
     }
 }
@@ -204,6 +207,7 @@ impl Timeline<'_> {
         if tombstone.is_some() && snapshots.is_none() && !self.rules.feed {
             outcomes.ties += 1;
             outcomes.stale += 1;
+            edits.stale.push(row);
             return Observation::Gone;
         }
         edits.lifted_tombstones.extend(tombstone);
@@ -228,6 +232,7 @@ impl Timeline<'_> {
             (Some(_), _) => {
                 outcomes.ties += 1;
                 *if lost_to.is_some() { &mut outcomes.stale } else { &mut outcomes.updated } += 1;
+                edits.stale.extend(lost_to.map(|_| row));
             }
             (None, Some(before)) if self.rules.timed && self.same(seen, before) => outcomes.unchanged += 1,
             (None, Some(_)) => outcomes.updated += 1,

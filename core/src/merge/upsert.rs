@@ -157,6 +157,7 @@ impl Merger for Upsert {
         };
         let (inserts, updates, markers) = (those(Verdict::Insert), those(Verdict::Update), those(Verdict::Delete));
 
+        merged.hidden = those(Verdict::Stale);
         let slim = frames::select_present(deduped, rules.key.iter().map(String::as_str).chain(LINEAGE).chain([ROW]))?;
         let mut touches = those(Verdict::Touch);
         if rules.versions_apart {

@@ -14,7 +14,7 @@ use crate::{
     Staging, Upsert, Watermark, Workers,
 };
 
-/// Builds a [`Pipeline`]. It needs a source, a mode and a sink; everything else has a safe default.
+/// Builds a [`Pipeline`]. It needs a mode and a sink; everything else has a safe default.
 #[derive(Debug)]
 #[must_use]
 pub struct PipelineBuilder {
@@ -56,6 +56,7 @@ impl PipelineBuilder {
                 max_delete_share: 0.25,
                 max_reject_share: 1.0,
                 expect_every: None,
+                keep_changes_days: 30,
                 on_drift: OnDrift::Evolve,
                 workers: Workers::default(),
                 memory: 512 << 20,
@@ -65,7 +66,7 @@ impl PipelineBuilder {
         }
     }
 
-    /// Where the rows come from.
+    /// Where a run gets its rows. A pipeline that is only [handed them](Pipeline::load) needs none.
     pub fn source(mut self, source: impl Source + 'static) -> Self {
         self.source = Some(Arc::new(source));
         self
@@ -168,6 +169,14 @@ impl PipelineBuilder {
         self
     }
 
+    /// For how many days the journal keeps a load, deleted rows included. The default is 30, and 0 keeps none.
+    ///
+    /// [`Pipeline::diff`] and [`Pipeline::undo`] need it.
+    pub fn keep_changes_days(mut self, days: u32) -> Self {
+        self.tuning.keep_changes_days = days;
+        self
+    }
+
     /// What to do when an extract's columns differ from the table's.
     pub fn on_drift(mut self, on_drift: OnDrift) -> Self {
         self.tuning.on_drift = on_drift;
@@ -214,7 +223,8 @@ impl PipelineBuilder {
         let Self { name, source, stager, merger, watermark, sink, shape, tuning } = self;
         let needs = |what| Error::config(format!("pipeline {name:?} needs {what}"));
         let config = Config {
-            source: source.ok_or_else(|| needs("a source"))?,
+            has_source: source.is_some(),
+            source: source.unwrap_or_else(|| Arc::new(crate::MemorySource::files())),
             merger: merger.ok_or_else(|| needs("a mode: upsert, history or append"))?,
             sink: sink.ok_or_else(|| needs("a sink"))?,
             name,
@@ -222,6 +232,9 @@ impl PipelineBuilder {
             watermark,
             shape,
             tuning,
+            delivered: None,
+            proposed_as: None,
+            turn: Arc::default(),
         };
         config.stager.check()?;
         match conflict(&config) {

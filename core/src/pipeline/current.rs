@@ -7,33 +7,75 @@ use polars::prelude::DataFrame;
 
 use super::Pipeline;
 use super::inspect::sorted;
-use crate::names::{KEY, LOAD_ID, ROW_NO, is_reserved};
+use crate::journal::with_position;
+use crate::merge::{distinct, without_keys};
+use crate::names::{LOAD_ID, ROW_NO, VALID_TO, is_reserved};
 use crate::partition::Partitioner;
 use crate::spill::{Frames, PooledFrame, SpillPool};
+use crate::store::schema::Schema;
+use crate::store::{Store, key};
 use crate::{Error, Result, frames};
+use serde::de::DeserializeOwned;
 
 /// The current rows of a table, without Landfall's own columns: in a history, the versions that have not ended.
 #[derive(Debug, Clone)]
 #[must_use]
-pub struct Current(Pipeline);
+pub struct Current {
+    pipeline: Pipeline,
+    /// The text of each part of each key, if only some are wanted.
+    keys: Option<Vec<Vec<String>>>,
+}
 
 impl Pipeline {
     /// The rows that the table has now. Nothing is read until they are asked for.
     pub fn current(&self) -> Current {
-        Current(self.clone())
+        Current { pipeline: self.clone(), keys: None }
     }
 }
 
 impl Current {
+    /// Only the rows of this key, given as the text of each part, and of any that were named before.
+    pub fn key(mut self, parts: impl IntoIterator<Item = impl ToString>) -> Self {
+        self.keys.get_or_insert_default().push(parts.into_iter().map(|part| part.to_string()).collect());
+        self
+    }
+
+    /// The rows as one frame. They must fit in memory.
+    pub async fn frame(self) -> Result<DataFrame> {
+        let workers = self.pipeline.0.tuning.workers.clone();
+        let pieces: Vec<_> = self.frames().try_collect().await?;
+        workers.run(move || frames::stack(&pieces, &pieces.first().map(frames::layout).unwrap_or_default())).await
+    }
+
+    /// The rows as values of a type whose fields are named as the columns are. A table that is not made yet has none.
+    ///
+    /// A cell is converted to what its field asks for, where that loses nothing.
+    pub async fn deserialize<T: DeserializeOwned + Send + 'static>(self) -> Result<Vec<T>> {
+        let config = self.pipeline.0.clone();
+        let (store, schema) = self.pipeline.open().await?;
+        if !schema.exists {
+            return Ok(Vec::new());
+        }
+        let read = |rows: DataFrame| {
+            let key = config.shape.key.clone();
+            config.tuning.workers.run(move || super::deserialize::rows(&rows, &key))
+        };
+        self.read(store, schema).await?.and_then(read).try_concat().await
+    }
+
     /// The rows as they were at one moment, a frame at a time and within the pipeline's memory budget.
     ///
     /// They are in order of key, or in `append` of arrival. There is a first frame even for no rows.
     pub fn frames(self) -> BoxStream<'static, Result<DataFrame>> {
-        stream::once(self.read()).try_flatten().boxed()
+        let read = async move {
+            let (store, schema) = self.pipeline.open().await?;
+            self.read(store, schema).await
+        };
+        stream::once(read).try_flatten().boxed()
     }
 
-    async fn read(self) -> Result<BoxStream<'static, Result<DataFrame>>> {
-        let (config, (mut store, schema)) = (self.0.0.clone(), self.0.open().await?);
+    async fn read(self, mut store: Store, schema: Arc<Schema>) -> Result<BoxStream<'static, Result<DataFrame>>> {
+        let config = self.pipeline.0;
         if !schema.exists {
             return Err(Error::config(format!("pipeline {:?} has not made its table yet", config.name)));
         }
@@ -43,13 +85,20 @@ impl Current {
         let order = if schema.shape.layout().is_keyed { schema.key_names() } else { table.key.clone() };
         let order: Vec<_> = order.into_iter().filter(|name| table.find(name).is_some()).collect();
         let columns: Vec<_> = data.iter().chain(order.iter().filter(|name| is_reserved(name))).cloned().collect();
+        if let Some(keys) = self.keys {
+            let rows = frames::stack([&by_key(&mut store, &schema, &keys).await?], &table.layout())?;
+            return Ok(stream::iter([frames::select(&sorted(rows, &order)?, &data)]).boxed());
+        }
         let layout = table.select(&columns)?.into_iter().map(|def| (def.name, def.ty.dtype())).collect();
         let rows = if schema.shape.layout().is_keyed {
             store.live_rows(&schema, &columns, None, &pool).await?
         } else {
             let pooled = |piece: DataFrame| {
                 let pool = pool.clone();
-                config.tuning.workers.run(move || PooledFrame::new(with_position(piece, is_numbered)?, &pool))
+                config
+                    .tuning
+                    .workers
+                    .run(move || PooledFrame::new(if is_numbered { with_position(piece)? } else { piece }, &pool))
             };
             store.pieces(&table, &columns, None).await?.and_then(pooled).try_collect().await?
         };
@@ -72,13 +121,18 @@ impl Current {
     }
 }
 
-/// Gives appended rows a key that sorts as they arrived.
-fn with_position(rows: DataFrame, is_numbered: bool) -> Result<DataFrame> {
-    if !is_numbered {
-        return Ok(rows);
+async fn by_key(store: &mut Store, schema: &Arc<Schema>, keys: &[Vec<String>]) -> Result<DataFrame> {
+    let keys = keys.iter().map(|parts| key::of_texts(parts, schema)).collect::<Result<Vec<_>>>()?;
+    let keys = frames::stack(&keys, &keys.first().map(frames::layout).unwrap_or_default())?;
+    let keys = distinct(&without_keys(&keys, &keys.clear())?)?;
+    if !schema.shape.layout().is_keyed {
+        return store.search(schema, &keys).await;
     }
-    let position =
-        |(load, row): (Option<i64>, Option<i64>)| format!("{:08x}{:010x}", load.unwrap_or(0), row.unwrap_or(0));
-    let positions: Vec<_> = rows[LOAD_ID].i64()?.iter().zip(rows[ROW_NO].i64()?.iter()).map(position).collect();
-    frames::with(rows, [polars::prelude::Column::new(KEY.into(), positions)])
+    let rows = store.rows_of(schema, &schema.table().names(), &keys).await?;
+    match rows.column(VALID_TO) {
+        Ok(ends) if schema.shape.layout().keeps_history => {
+            frames::filter(&rows, ends.is_null().iter().flatten().collect())
+        }
+        _ => Ok(rows),
+    }
 }

@@ -4,7 +4,7 @@ use super::Pipeline;
 use crate::plan::check;
 use crate::store::Store;
 use crate::store::format::{TABLE_STATE, TableState};
-use crate::store::records::{FileRow, LoadRow, PrintRow, Record, RejectRow, SnapshotRow};
+use crate::store::records::{ChangeRow, FileRow, LoadRow, PrintRow, Record, RejectRow, SnapshotRow};
 use crate::{Access, ColumnDef, Part, Result};
 
 impl Pipeline {
@@ -40,7 +40,7 @@ impl Pipeline {
             (config.source.reads_files(), PrintRow::table()),
             (snapshots, SnapshotRow::table()),
             (snapshots, new.by_key(Part::Unobserved)),
-            (new.is_mirror(), new.displaced()),
+            (config.tuning.keep_changes_days > 0, ChangeRow::table()),
             (sights, new.by_key(Part::Sightings)),
             (true, new.by_key(if appends { Part::Appended } else { Part::Tombstones })),
         ];

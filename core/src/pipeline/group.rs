@@ -12,6 +12,7 @@ use crate::commit::snapshot::{Shortfall, Standing, WholeTable};
 use crate::commit::{OpenTable, REASON, Writer, refusing, rejects};
 use crate::config::{Context, Progress};
 use crate::ingest::StagedGroup;
+use crate::journal::Kind;
 use crate::merge::task::{Step, Unseen, dedupe_snapshot};
 use crate::merge::{Collisions, distinct};
 use crate::names::{ABSENT, KEY};
@@ -82,6 +83,7 @@ pub(super) async fn load(table: &mut OpenTable, mut group: Group) -> Result<Repo
                 let (name, other) = (&whole.name, &rival.file);
                 report.notes.push(format!("{name} and {other} are snapshots of the same time, so the later name wins"));
                 if other > name {
+                    table.journal(Kind::Outranked { time: whole.time, name: name.clone() }, None).await?;
                     return outranked(table, &group.staged, report).await;
                 }
             }
@@ -107,15 +109,19 @@ pub(super) async fn load(table: &mut OpenTable, mut group: Group) -> Result<Repo
         report.refuse(&file, code, reason);
         return Ok(report);
     }
+    let is_first = !table.recorded.schema.exists;
     report.absorb(table.begin_group(&reader.staged).await?);
-    if let Some((whole, standing)) = reader.whole.as_ref().zip(standing) {
-        whole.record(table, &standing).await?;
+    if let Some((whole, standing)) = reader.whole.as_ref().zip(standing.as_ref()) {
+        whole.record(table, standing).await?;
         for keys in tasks.iter().filter_map(|task| task.unobserved.as_ref()) {
             whole.record_unobserved(table, keys.get(&reader.context.pool)?).await?;
         }
     }
     let (written, unwritten) =
         write(table, &reader, tasks, basis, Some((group.done + report.total(), group.total))).await?;
+    if let Some((whole, standing)) = reader.whole.as_ref().zip(standing).filter(|_| !is_first) {
+        whole.close(table, standing, reader.staged.content()).await?;
+    }
     table.end_group(&reader.staged, &unwritten, written.refused.is_empty()).await?;
     report.absorb(written);
     Ok(report)
@@ -149,8 +155,8 @@ pub(super) async fn delete_listed(
 /// The rules that come from the extracts.
 fn basis(table: &OpenTable, group: &Group, coverage: Coverage) -> Rules {
     let config = &table.context.config;
-    let is_alone = table.recorded.state.pipelines.iter().all(|name| *name == config.name);
-    let is_current = is_alone && !config.source.reads_files() && coverage != Coverage::Replay;
+    let is_current =
+        table.recorded.has_one_source(config) && !config.source.reads_files() && coverage != Coverage::Replay;
     Rules {
         feed: coverage.is_feed(),
         in_order: is_current && group.has_cursor,
@@ -277,7 +283,8 @@ async fn write(
     progress: Option<(u64, u64)>,
 ) -> Result<(Report, HashMap<String, u64>)> {
     let TaskReader { context, staged, whole, .. } = &**reader;
-    let mut writer = Writer::new(table, basis).resolving(!context.config.source.reads_files());
+    let mut writer =
+        Writer::new(table, basis).resolving(!context.config.source.reads_files() || context.config.delivered.is_some());
     let mut loading = reader.read_ahead(tasks.into_iter().map(Into::into).collect());
     let mut colliding = Vec::new();
     while let Some(loaded) = loading.try_next().await? {

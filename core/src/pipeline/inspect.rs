@@ -10,10 +10,10 @@ use serde::Serialize;
 use super::Pipeline;
 use crate::names::{AS_OF, FILE, KEY, LINE, LOAD_ID, SHEET, VALID_FROM, VALID_TO, VERSION, is_reserved};
 use crate::store::format::{TABLE_STATE, TableState};
-use crate::store::records::{FileRow, LoadRow, PrintRow, Record, RejectRow, SnapshotRow, StateRow};
+use crate::store::records::{ChangeRow, FileRow, LoadRow, PrintRow, Record, RejectRow, SnapshotRow, StateRow};
 use crate::store::schema::Schema;
 use crate::store::{Store, key};
-use crate::{Access, ColumnBuilder, Error, Part, Reject, Result, Type, Value, Values, as_of, frames};
+use crate::{Access, Error, Part, Reject, Result, Value, Values, as_of, frames};
 
 /// What is stored about one key.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
@@ -69,8 +69,11 @@ impl Pipeline {
         let table = match part {
             Part::Rows if !schema.exists => return Ok(DataFrame::empty()),
             Part::Rows => schema.table(),
-            Part::Displaced if !schema.is_mirror() || !schema.exists => return Ok(DataFrame::empty()),
-            Part::Displaced => schema.displaced(),
+            Part::Displaced => match store.displaced().await? {
+                Some(table) => table,
+                None => return Ok(DataFrame::empty()),
+            },
+            Part::Changes => ChangeRow::table(),
             Part::State => StateRow::table(),
             Part::Loads => LoadRow::table(),
             Part::Files => FileRow::table(),
@@ -123,26 +126,9 @@ impl Pipeline {
     pub async fn explain(&self, key: &[&str]) -> Result<Explanation> {
         let (mut store, schema) = self.open().await?;
         let shape = &schema.shape;
-        if key.len() != shape.key.len() || key.is_empty() {
-            return Err(Error::config(format!("the key is {:?}, but {} values were given", shape.key, key.len())));
-        }
-        let mut parts = Vec::new();
-        for (text, folded) in key.iter().zip(schema.folded_key()) {
-            let (name, ty) =
-                schema.find(folded).map_or((folded, Type::Text), |column| (&column.def.name, column.def.ty));
-            let mut part = ColumnBuilder::new(ty, 1);
-            if !part.push(Value::Text(text)) && ty != Type::Empty {
-                return Err(Error::input(format!(
-                    "key column {name:?} holds {}, which {text:?} is not",
-                    ty.in_words()
-                )));
-            }
-            parts.push(key::tidied(&part.finish(name))?);
-        }
-        let encoded = key::encode(&parts, shape)?;
-        let Some(wanted) = encoded.str()?.get(0).map(String::from) else { return Ok(Explanation::default()) };
-        let (keys, encoded) = (DataFrame::new(1, [parts, vec![encoded.clone()]].concat())?, encoded.into_frame());
-
+        let keys = key::of_texts(key, &schema)?;
+        let Some(wanted) = keys[KEY].str()?.get(0).map(String::from) else { return Ok(Explanation::default()) };
+        let encoded = frames::select(&keys, [KEY])?;
         let rows = if !shape.layout().is_keyed && schema.exists {
             store.search(&schema, &keys).await?
         } else {

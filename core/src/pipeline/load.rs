@@ -1,21 +1,14 @@
 //! Takes a run's extracts through staging and into the table, in the groups that are merged together.
 
-use chrono::{DateTime, TimeDelta, Utc};
-
 use super::group::{self, Group};
 use crate::commit::snapshot::WholeTable;
 use crate::commit::{OpenTable, rejects};
 use crate::ingest::{self, Chosen, ReadExtract, StagedGroup, Vocabulary};
-use crate::plan::{Coverage, FolderListing, ReadPlan};
+use crate::plan::{Coverage, FolderListing, ReadPlan, after};
 use crate::{Cursor, Error, ErrorKind, FileNote, Report, Result};
 
 /// The name of a `folder` snapshot in reports and bookkeeping.
 const FOLDER: &str = "(folder)";
-
-/// `time`, or just after `last` if that is no earlier.
-fn after(last: Option<DateTime<Utc>>, time: DateTime<Utc>) -> DateTime<Utc> {
-    last.map_or(time, |last| time.max(last + TimeDelta::microseconds(1)))
-}
 
 struct Loader<'a> {
     table: &'a mut OpenTable,
@@ -83,11 +76,11 @@ impl Loader<'_> {
 
     /// Why a group's absences cannot be trusted, if they cannot.
     fn doubt(&self, group: &StagedGroup) -> Option<&'static str> {
-        let is_shared = self.table.recorded.state.pipelines.iter().any(|name| *name != self.table.context.config.name);
+        let is_shared = !self.table.recorded.has_one_source(&self.table.context.config);
         let has_keyless = group.extracts.iter().any(|extract| extract.has_keyless_reject);
         has_keyless
             .then_some("a rejected row has no readable key")
-            .or(is_shared.then_some("other pipelines load this table too"))
+            .or(is_shared.then_some("the table has rows from elsewhere too"))
     }
 
     /// A group of one extract as the whole table, if it is that.

@@ -34,12 +34,12 @@ pub struct Load {
 
 impl fmt::Display for Load {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Report { pipeline, load_id, outcomes, refused, quiet_since, .. } = &self.report;
+        let Report { pipeline, load_id, refused, quiet_since, .. } = &self.report;
         write!(f, "{}  {pipeline} #{load_id}  ", self.started_at.format("%F %T UTC"))?;
         if let Some(error) = &self.error {
             return write!(f, "failed: {}", error.message);
         }
-        write!(f, "{outcomes}")?;
+        f.write_str(&self.report.summary())?;
         if !refused.is_empty() {
             write!(f, "; {} refused", refused.len())?;
         }

@@ -7,34 +7,41 @@ mod chain;
 mod columns;
 mod current;
 mod define;
+mod deliver;
+mod deserialize;
+mod diff;
 mod group;
 mod inspect;
 mod load;
 mod log;
 mod measure;
 mod run;
+mod together;
+mod undo;
 
 use std::sync::Arc;
 use std::time::Instant;
 
 pub use builder::PipelineBuilder;
 pub use chain::Chained;
-use chrono::SubsecRound;
+use chrono::{DateTime, SubsecRound, Utc};
 pub use columns::ColumnSummary;
 pub use current::Current;
+pub use deliver::{Delivery, Proposal};
 use futures::FutureExt;
 pub use inspect::{Explanation, Place};
 pub use log::Load;
 use run::Locking;
+pub use together::Together;
 
 use crate::commit::Hints;
 use crate::config::{Config, Context, Losses, Purpose};
 use crate::error::Remedy;
 use crate::names::fold;
 use crate::spill::SpillPool;
-use crate::{Access, ErrorKind, Preview, Report, Result};
+use crate::{Access, Error, ErrorKind, Preview, Report, Result};
 
-/// Loads one table from one source. Clones share their settings, and a pipeline keeps nothing between runs.
+/// Loads one table, from a source or with what it is [handed](Pipeline::load). Clones share their settings, and a pipeline keeps nothing between runs.
 ///
 /// Its futures are `Send`, and may be dropped at any point: a run that has not committed leaves nothing behind.
 #[derive(Debug, Clone)]
@@ -84,7 +91,7 @@ impl Pipeline {
 
     /// Replaces the table and its bookkeeping by what the source holds now, atomically. The load log is kept.
     ///
-    /// This is how a bad file is taken back, and how the key, mode or `latest_by` is changed.
+    /// This is how the key, mode or `latest_by` is changed. One bad load is taken back by [`Pipeline::undo`].
     pub async fn rebuild(&self, losses: Losses) -> Result<Report> {
         Ok(self.execute(Purpose::Rebuild(losses), Access::Write).await?.report)
     }
@@ -95,51 +102,74 @@ impl Pipeline {
     }
 
     async fn execute(&self, purpose: Purpose, access: Access) -> Result<Preview> {
+        self.0.check_source(&purpose)?;
         let (began, started_at) = (Instant::now(), (self.0.tuning.clock.0)());
         // Boxed, so that a caller's future is small however many runs it awaits.
         let ended = self.attempt(purpose, access).boxed().await;
-        let is_a_question = ended.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unconfirmed);
-        if access == Access::Write && !is_a_question {
-            measure::record(self.name(), ended.as_ref().map(|done| &done.report), began.elapsed());
-            if let Err(error) = &ended {
-                self.log_failure(error, started_at).boxed().await;
-            }
+        if access == Access::Write {
+            self.record(ended.as_ref().map(|done| &done.report), began, started_at).await;
         }
         ended
     }
 
+    /// Measures a run that was to be committed, and logs it if it failed. One that only asked a question is no run.
+    async fn record(&self, ended: Result<&Report, &Error>, began: Instant, started_at: DateTime<Utc>) {
+        if ended.is_err_and(|error| error.kind() == ErrorKind::Unconfirmed) {
+            return;
+        }
+        measure::record(self.name(), ended, began.elapsed());
+        if let Err(error) = ended {
+            self.log_failure(error, started_at).boxed().await;
+        }
+    }
+
+    fn context(&self, purpose: Purpose, access: Access) -> Context {
+        let started = (self.0.tuning.clock.0)().trunc_subsecs(6);
+        Context { config: self.0.clone(), pool: SpillPool::new(self.0.pool_bytes()), started, purpose, access }
+    }
+
     /// Runs, and starts again for as long as that can help.
     async fn attempt(&self, purpose: Purpose, access: Access) -> Result<Preview> {
-        // Each conflict means that another run got through, so this many writers can race.
-        const ATTEMPTS: usize = 20;
-        const REPEATS: usize = 2;
-        let tuning = &self.0.tuning;
-        let mut hints = Hints::default();
-        let (mut conflicts, mut repeats) = (0, 0);
+        let (mut hints, mut attempts) = (Hints::default(), Attempts::default());
+        let has_source = self.0.delivered.is_none() && !matches!(purpose, Purpose::Undo(..) | Purpose::Erase(_));
         loop {
-            let started = (tuning.clock.0)().trunc_subsecs(6);
-            let context =
-                Context { config: self.0.clone(), pool: SpillPool::new(self.0.pool_bytes()), started, purpose, access };
-            let locking = if conflicts == 0 { Locking::Late } else { Locking::Early };
+            let locking = if has_source && attempts.conflicts == 0 { Locking::Late } else { Locking::Early };
             let known = hints.clone();
-            let error = match run::run(context, locking, &mut hints).await {
+            match run::run(self.context(purpose.clone(), access), locking, &mut hints).await {
                 Ok(done) => return Ok(done),
-                Err(error) => error,
-            };
-            match &error.remedy {
-                Some(Remedy::Pin(column)) => _ = hints.pinned.insert(fold(column), error.to_string()),
-                Some(Remedy::Repeat) => repeats += 1,
-                None => conflicts += usize::from(error.kind() == ErrorKind::Conflict),
+                Err(error) => attempts.after(error, &mut hints, &known)?,
             }
-            let may_pass = if error.is_transient() {
-                repeats <= REPEATS
-            } else {
-                error.kind() == ErrorKind::Conflict && conflicts < ATTEMPTS
-            };
-            if !may_pass && hints == known {
-                return Err(error);
-            }
-            tracing::debug!(kind = ?error.kind(), "starting again");
         }
+    }
+}
+
+/// The attempts at a run that have failed.
+#[derive(Default)]
+struct Attempts {
+    conflicts: usize,
+    repeats: usize,
+}
+
+impl Attempts {
+    /// Each conflict means that another run got through, so this many writers can race.
+    const MOST_CONFLICTS: usize = 20;
+    const MOST_REPEATS: usize = 2;
+
+    /// Gives the error back, unless another attempt may pass or knows more than this one did.
+    fn after(&mut self, error: Error, hints: &mut Hints, known: &Hints) -> Result<()> {
+        match &error.remedy {
+            Some(Remedy::Pin(column)) => _ = hints.pinned.insert(fold(column), error.to_string()),
+            Some(Remedy::Repeat) => self.repeats += 1,
+            None => self.conflicts += usize::from(error.kind() == ErrorKind::Conflict),
+        }
+        let may_pass = match error.is_transient() {
+            true => self.repeats <= Self::MOST_REPEATS,
+            false => error.kind() == ErrorKind::Conflict && self.conflicts < Self::MOST_CONFLICTS,
+        };
+        if !may_pass && hints == known {
+            return Err(error);
+        }
+        tracing::debug!(kind = ?error.kind(), "starting again");
+        Ok(())
     }
 }

@@ -11,6 +11,7 @@ use crate::ingest::{self, Meter, Reader, Reads};
 use crate::plan::{self, ReadPlan, Recorded, Retries};
 use crate::store::Store;
 use crate::store::format::{Checkpoint, TABLE_STATE, TableState, checkpoint_name};
+use crate::watermark::TokenWatermark;
 use crate::{Access, Error, ErrorKind, Report, Result};
 
 /// When a run takes the table's lock.
@@ -42,35 +43,78 @@ struct Gathered {
 
 #[tracing::instrument(name = "run", skip_all, fields(pipeline = context.config.name))]
 pub(super) async fn run(context: Context, locking: Locking, hints: &mut Hints) -> Result<Preview> {
-    let sink = context.config.sink.clone();
-    let early = locking == Locking::Early;
+    let (sink, access) = (context.config.sink.clone(), context.access);
     let open = |access| Store::open(&*sink, access, context.workers()).map_err(Error::on_opening);
-    let mut store = open(if early { context.access } else { Access::Read }).await?;
-    let premise = Premise::of(&context, &store)?;
-    let recorded = recall(&context, &mut store).await;
-    let mut store = early.then_some(store);
-    let locked = async {
-        let mut gathered = gather(&context, recorded?).await?;
-        if store.is_none() {
-            let store = store.insert(open(context.access).await?);
-            premise.confirm(&context, store, &mut gathered).await?;
+    let (store, done) = if locking == Locking::Early {
+        locked(context.clone(), open(access).await?, hints).await
+    } else {
+        let mut store = open(Access::Read).await?;
+        let premise = Premise::of(&context, &store)?;
+        let recalled = recall(&context, &mut store).await;
+        drop(store);
+        let mut gathered = gather(&context, recalled?).await?;
+        let mut store = open(access).await?;
+        match premise.confirm(&context, &mut store, &mut gathered).await {
+            Ok(()) => write(context.clone(), store, gathered, hints).await,
+            Err(error) => (store, Err(error)),
         }
-        Ok(gathered)
     };
-    match (locked.await, store) {
-        (Ok(gathered), Some(store)) => write(context, store, gathered, hints).await,
-        (gathered, store) => {
-            if let Some(store) = store {
-                store.abandon().await;
-            }
-            gathered.and(Err(Error::internal("the table is not locked")))
+    match &done {
+        Ok(Preview { report, .. }) if access == Access::Write => {
+            store.commit().await?;
+            tracing::info!(load_id = report.load_id, outcomes = %report.outcomes, refused = report.refused.len(), "committed");
         }
+        _ => store.abandon().await,
     }
+    done
+}
+
+/// Does all of a run but its commit, in a transaction that has the table's lock.
+pub(super) async fn locked(context: Context, mut store: Store, hints: &mut Hints) -> (Store, Result<Preview>) {
+    let gathered = match recall(&context, &mut store).await {
+        Ok((recorded, _)) if matches!(context.purpose, Purpose::Undo(..) | Purpose::Erase(_)) => {
+            return amend(OpenTable::new(context, store, recorded, hints.clone()), hints).await;
+        }
+        Ok(recalled) => gather(&context, recalled).await,
+        Err(error) => Err(error),
+    };
+    match gathered {
+        Ok(gathered) => write(context, store, gathered, hints).await,
+        Err(error) => (store, Err(error)),
+    }
+}
+
+/// A load that reads no source.
+async fn amend(mut table: OpenTable, hints: &mut Hints) -> (Store, Result<Preview>) {
+    let work = async {
+        table.recover().await?;
+        let mut report = match table.context.purpose.clone() {
+            Purpose::Undo(load_id, losses) => table.undo(load_id, losses).await?,
+            Purpose::Erase(key) => table.erase(&key).await?,
+            _ => Report::default(),
+        };
+        report.pipeline.clone_from(&table.context.config.name);
+        report.load_id = table.recorded.load_id();
+        table.settle(None, &mut report).await?;
+        table.close(&TokenWatermark, &mut report).await.map(|()| report)
+    };
+    let report = work.await;
+    finish(table, report, hints)
+}
+
+fn finish(table: OpenTable, report: Result<Report>, hints: &mut Hints) -> (Store, Result<Preview>) {
+    let OpenTable { store, hints: learnt, previewed, listed, recorded, .. } = table;
+    *hints = learnt;
+    let columns = ColumnSummary::all(&recorded.schema, &recorded.checkpoint);
+    (store, report.map(|report| Preview { report, columns, changes: previewed, listed }))
 }
 
 /// Reads the books, and chooses the rejects that are due.
 async fn recall(context: &Context, store: &mut Store) -> Result<(Recorded, Retries)> {
     let mut recorded = Recorded::read(&context.config, store).await?;
+    if context.config.proposed_as.is_some_and(|load_id| load_id != recorded.load_id()) {
+        return Err(Error::new(ErrorKind::Unconfirmed, "another load has come since this one was tried"));
+    }
     if !context.is_rebuild() {
         plan::check(&context.config, &recorded.state, &recorded.schema)?;
     }
@@ -80,7 +124,7 @@ async fn recall(context: &Context, store: &mut Store) -> Result<(Recorded, Retri
 
 async fn gather(context: &Context, (mut recorded, retries): (Recorded, Retries)) -> Result<Gathered> {
     let config = &context.config;
-    let rebuild = match context.purpose {
+    let rebuild = match context.purpose.clone() {
         Purpose::Rebuild(losses) => Some(Rebuild::begin(config, &mut recorded, losses)?),
         _ => None,
     };
@@ -131,7 +175,7 @@ impl Premise {
     }
 }
 
-async fn write(context: Context, store: Store, gathered: Gathered, hints: &mut Hints) -> Result<Preview> {
+async fn write(context: Context, store: Store, gathered: Gathered, hints: &mut Hints) -> (Store, Result<Preview>) {
     let Gathered { recorded, mut rebuild, retries, mut plan, reads, has_held_still } = gathered;
     let mut table = OpenTable::new(context.clone(), store, recorded, hints.clone());
     let work = async {
@@ -159,16 +203,6 @@ async fn write(context: Context, store: Store, gathered: Gathered, hints: &mut H
         table.close(&*plan.watermark, &mut report).await?;
         Ok(report)
     };
-    let report: Result<Report> = work.await;
-    let OpenTable { store, hints: learnt, previewed, recorded, .. } = table;
-    *hints = learnt;
-    match &report {
-        Ok(report) if context.access == Access::Write => {
-            store.commit().await?;
-            tracing::info!(load_id = report.load_id, outcomes = %report.outcomes, refused = report.refused.len(), "committed");
-        }
-        _ => store.abandon().await,
-    }
-    let columns = ColumnSummary::all(&recorded.schema, &recorded.checkpoint);
-    Ok(Preview { report: report?, columns, changes: previewed })
+    let report = work.await;
+    finish(table, report, hints)
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono::{DateTime, Utc};
 use hashbrown::{HashMap, HashSet};
 
+use crate::stage::digest;
 use crate::store::Store;
 use crate::store::records::FileRow;
 use crate::{Origin, Result};
@@ -41,6 +42,16 @@ impl FileRow {
     /// Whether format 1 stored it, with other digests and no prints.
     pub(crate) fn is_format_1(&self) -> bool {
         self.rows_digest.is_none()
+    }
+
+    /// The loads of it that were undone.
+    pub(crate) fn undone_loads(&self) -> impl Iterator<Item = i64> {
+        self.undone.iter().flat_map(|loads| loads.split_whitespace()).filter_map(|load| load.parse().ok())
+    }
+
+    /// Whether the load of what it holds now was undone. It is then not loaded again until it changes.
+    pub(crate) fn is_undone(&self) -> bool {
+        self.undone_loads().any(|load| load == self.first_load_id)
     }
 
     /// The folded names of its columns, before any transform.
@@ -99,6 +110,18 @@ impl Ledger {
         later.files.values().all(|file| self.files.get(&file.id).is_some_and(|known| known.load_id == file.load_id))
     }
 
+    /// Makes a name mean one entry, whether that exists yet or not, and no other name any.
+    pub(crate) fn only(&mut self, name: &str, id: &str) {
+        self.ids_by_path = HashMap::from([(name.into(), id.into())]);
+    }
+
+    /// The id of the file that has a name, or one for a new file.
+    pub(crate) fn id_for(&self, name: &str) -> String {
+        let ids = (0_u64..).map(|attempt| digest::of_texts([&*self.pipeline, name, &attempt.to_string()]));
+        let fresh = || ids.into_iter().find(|id| self.get(id).is_none());
+        self.ids_by_path.get(name).cloned().or_else(fresh).unwrap_or_default()
+    }
+
     pub(crate) fn get(&self, id: &str) -> Option<&FileRow> {
         self.files.get(id)
     }
@@ -151,7 +174,8 @@ impl Ledger {
 
     /// Whether the same bytes must be looked at again.
     pub(crate) fn is_outdated(&self, file: &FileRow) -> bool {
-        file.retry || self.retried.contains(&file.id) || file.settings != self.settings || file.is_format_1()
+        let has_other_reading = file.settings != self.settings || file.is_format_1();
+        !file.is_undone() && (file.retry || self.retried.contains(&file.id) || has_other_reading)
     }
 
     pub(crate) fn needs_reading(&self, origin: &Origin) -> bool {
@@ -165,7 +189,8 @@ impl Ledger {
 
     /// Each file that the table has had, by the digests of all that it has held. The latest comes last.
     pub(crate) fn originals(&self) -> HashMap<String, Vec<Original>> {
-        let mut files: Vec<_> = self.files().chain(&self.others).filter(|file| file.rows_read > 0).collect();
+        let mut files: Vec<_> =
+            self.files().chain(&self.others).filter(|file| file.rows_read > 0 && !file.is_undone()).collect();
         files.sort_by_key(|file| file.as_of);
         let mut originals = HashMap::<_, Vec<_>>::new();
         for file in files {
@@ -190,20 +215,17 @@ impl Ledger {
         self.set(FileRow { settings: self.settings.clone(), rows_digest, ..file.clone() });
     }
 
-    /// Whether a file that was loaded under this name is no longer there.
-    pub(crate) fn has_gone(&self, path: &str) -> bool {
-        self.by_path(path).is_none_or(|file| file.gone)
-    }
-
     /// After a rebuild, the table has only what the files hold now.
     pub(crate) fn forget_edits(&mut self) {
         self.files.values_mut().for_each(|file| file.overwritten = false);
     }
 
-    /// Empties the ledger, and returns what it held.
+    /// Forgets all files but those that are undone, and returns what it held.
     pub(crate) fn clear(&mut self) -> Vec<FileRow> {
-        self.changed.clear();
-        std::mem::take(&mut self.files).into_values().collect()
+        let held = self.files().cloned().collect();
+        self.files.retain(|_, file| file.is_undone());
+        self.changed = self.files.keys().cloned().collect();
+        held
     }
 
     pub(crate) async fn save(&mut self, store: &mut Store) -> Result<()> {

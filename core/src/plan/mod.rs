@@ -7,13 +7,13 @@ mod retries;
 
 use std::sync::Arc;
 
-use chrono::DateTime;
+use chrono::{DateTime, TimeDelta, Utc};
 
 pub(crate) use self::coverage::Coverage;
 pub(crate) use self::ledger::{Headers, Ledger, Original};
 pub(crate) use self::recorded::{Recorded, check};
 pub(crate) use self::retries::{REFUSED_ROWS, Retries};
-use crate::config::{Config, Context, Purpose};
+use crate::config::{Config, Context, Delivered, Purpose};
 use crate::names::fold;
 use crate::stage::digest;
 use crate::watermark::TokenWatermark;
@@ -53,13 +53,14 @@ impl FolderListing {
     }
 }
 
-fn request(config: &Config, recorded: &Recorded, watermark: &dyn Watermark) -> Request {
+pub(crate) fn request(config: &Config, recorded: &Recorded, watermark: &dyn Watermark) -> Request {
     let shape = &config.shape;
     let headers = |name: &String| {
         let aliases = recorded.schema.find(&fold(name)).into_iter().flat_map(|column| column.def.aliases.clone());
         config.stager.headers_of(name).into_iter().chain(aliases).collect()
     };
     Request {
+        pipeline: config.name.clone(),
         resume: watermark.resume(&recorded.checkpoint.mark),
         needed: shape.key.iter().chain(&shape.latest_by).map(headers).collect(),
         marker: config.tuning.deleted_when.iter().flat_map(|name| config.stager.headers_of(name)).collect(),
@@ -75,6 +76,9 @@ fn request(config: &Config, recorded: &Recorded, watermark: &dyn Watermark) -> R
 /// Asks the source what it holds. What that changes in the checkpoint and the ledger is left in `recorded`.
 pub(crate) async fn plan(context: &Context, recorded: &mut Recorded) -> Result<(ReadPlan, Vec<Extract>)> {
     let config = &*context.config;
+    if let Some(delivered) = &config.delivered {
+        return deliver(context, delivered, recorded).await;
+    }
     if context.purpose == Purpose::Resync {
         forget_mark(config, recorded)?;
     }
@@ -101,6 +105,33 @@ pub(crate) async fn plan(context: &Context, recorded: &mut Recorded) -> Result<(
     let mut extracts = listing.extracts;
     extracts.retain(|extract| context.reads_all() || ledger.needs_reading(&extract.origin));
     Ok((plan, extracts))
+}
+
+/// A delivery leaves the mark and the listed files alone. Unless it has a time, it is later than those before it.
+async fn deliver(
+    context: &Context,
+    delivered: &Delivered,
+    recorded: &mut Recorded,
+) -> Result<(ReadPlan, Vec<Extract>)> {
+    let config = &context.config;
+    recorded.ledger.only(&delivered.name, &delivered.id);
+    let mut extracts = config.source.read(&request(config, recorded, &TokenWatermark)).await?.extracts;
+    let last = &mut recorded.state.last_delivery;
+    for origin in extracts.iter_mut().map(|extract| &mut extract.origin) {
+        if !origin.is_dated() {
+            origin.as_of = after(*last, context.started);
+        }
+        *last = Some(origin.as_of.min(after(*last, context.started))).max(*last);
+    }
+    Ok((
+        ReadPlan { watermark: Arc::new(TokenWatermark), folder: None, former: None, report: Report::default() },
+        extracts,
+    ))
+}
+
+/// `time`, or just after `last` if that is no earlier.
+pub(crate) fn after(last: Option<DateTime<Utc>>, time: DateTime<Utc>) -> DateTime<Utc> {
+    last.map_or(time, |last| time.max(last + TimeDelta::microseconds(1)))
 }
 
 fn forget_mark(config: &Config, Recorded { checkpoint, .. }: &mut Recorded) -> Result<()> {

@@ -24,7 +24,7 @@ impl Recorded {
         Ok(Self {
             checkpoint: store.state(&checkpoint_name(&config.name))?,
             schema: Arc::new(store.schema(&*config.sink, &config.shape, state.layout.as_ref()).await?),
-            ledger: Ledger::open(store, &config.name, config.settings_digest()).await?,
+            ledger: Ledger::open(store, &config.ledger_name(), config.settings_digest()).await?,
             state,
         })
     }
@@ -32,6 +32,12 @@ impl Recorded {
     /// The number of the load that is being made.
     pub(crate) fn load_id(&self) -> i64 {
         self.state.last_load + 1
+    }
+
+    /// Whether no other pipeline has loaded the table, and nothing was handed over beside the source's extracts.
+    pub(crate) fn has_one_source(&self, config: &Config) -> bool {
+        let has_deliveries = self.state.last_delivery.is_some() && config.shape.snapshot.is_none();
+        !has_deliveries && self.state.pipelines.iter().all(|name| *name == config.name)
     }
 
     /// Whether this pipeline may have rejects that are not resolved.

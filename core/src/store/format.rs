@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use chrono::{DateTime, TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
 
+use crate::journal::JournalState;
 use crate::merge::Layout;
 use crate::names::same;
 use crate::stage::Conventions;
@@ -131,6 +132,30 @@ pub(crate) struct TableState {
     /// Whether something else has removed them all since, and no run has given them back.
     #[serde(default)]
     pub was_emptied: bool,
+    /// `None` if no journal is kept.
+    #[serde(default)]
+    pub journal: Option<JournalState>,
+    /// The latest as-of time of the extracts that a program has handed over itself.
+    #[serde(default)]
+    pub last_delivery: Option<DateTime<Utc>>,
+}
+
+impl TableState {
+    /// The first load that the journal covers, if it covers this one.
+    pub(crate) fn journal_from(&self, load_id: i64) -> Result<i64> {
+        let why = match self.journal {
+            _ if !(1..=self.last_load).contains(&load_id) => {
+                return Err(Error::config(format!("there is no load {load_id}")));
+            }
+            Some(journal) if journal.from <= load_id => return Ok(journal.from),
+            _ if load_id <= self.rebuilt_in => format!("load {} rebuilt the table", self.rebuilt_in),
+            Some(journal) => {
+                format!("it starts at load {}; `keep_changes_days` says how long it keeps one", journal.from)
+            }
+            None => "none is kept; see `keep_changes_days`".into(),
+        };
+        Err(Error::config(format!("load {load_id} is not in the journal: {why}")))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -6,10 +6,11 @@ use polars::prelude::{Column, DataFrame};
 use unicode_normalization::UnicodeNormalization;
 
 use super::format::{KeyCase, Shape};
+use super::schema::Schema;
 use crate::merge::distinct;
 use crate::names::{KEY, fold_case, normalize, trim};
 use crate::value::{Data, is_guid};
-use crate::{ColumnBuilder, Result, Type, Value, Values, frames};
+use crate::{ColumnBuilder, Error, Result, Type, Value, Values, frames};
 
 /// A key part without surrounding spaces or Unicode variants. A GUID is in lower case, without braces.
 #[inline]
@@ -134,4 +135,32 @@ pub(crate) fn spellings(keys: &DataFrame) -> Result<DataFrame> {
 /// A key column for a store that takes no nulls there.
 pub(crate) fn blank_for_null(column: &Column) -> Result<Column> {
     respelt(column, |text| Some(text.unwrap_or_default().into()))
+}
+
+/// Stored rows with their [`KEY`].
+pub(crate) fn with_key(rows: DataFrame, schema: &Schema) -> Result<DataFrame> {
+    if schema.own && rows.schema().contains(KEY) {
+        return Ok(rows);
+    }
+    let key = of_stored(&rows, &schema.key_names(), &schema.shape)?;
+    frames::with(rows, [key])
+}
+
+/// A key from the text of each part: its columns, and its [`KEY`], which is null if a part that is needed is empty.
+pub(crate) fn of_texts(key: &[impl AsRef<str>], schema: &Schema) -> Result<DataFrame> {
+    let shape = &schema.shape;
+    if key.len() != shape.key.len() || key.is_empty() {
+        return Err(Error::config(format!("the key is {:?}, but {} values were given", shape.key, key.len())));
+    }
+    let mut parts = Vec::new();
+    for (text, folded) in key.iter().map(AsRef::as_ref).zip(schema.folded_key()) {
+        let (name, ty) = schema.find(folded).map_or((folded, Type::Text), |column| (&column.def.name, column.def.ty));
+        let mut part = ColumnBuilder::new(ty, 1);
+        if !part.push(Value::Text(text)) && ty != Type::Empty {
+            return Err(Error::input(format!("key column {name:?} holds {}, which {text:?} is not", ty.in_words())));
+        }
+        parts.push(tidied(&part.finish(name))?);
+    }
+    parts.push(encode(&parts, shape)?);
+    frames::of_columns(parts)
 }

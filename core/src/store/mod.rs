@@ -1,11 +1,11 @@
 //! The stored format, and typed access to it through a sink's transaction.
 
+pub(crate) mod documents;
 pub(crate) mod format;
-pub(crate) mod journal;
 pub(crate) mod key;
 pub(crate) mod records;
 pub(crate) mod rejects;
-mod rows;
+pub(crate) mod rows;
 pub(crate) mod schema;
 
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
@@ -23,6 +23,8 @@ pub(crate) struct Store {
     exists: HashMap<Part, bool>,
     /// The parts that an earlier format stored with fewer columns, and the names that they have.
     outdated: HashMap<Part, Vec<String>>,
+    /// The table as the sink has it, once a rebuild has emptied it.
+    emptied: Option<Table>,
     state: Vec<StateRow>,
     workers: Workers,
 }
@@ -30,11 +32,16 @@ pub(crate) struct Store {
 impl Store {
     /// Begins a transaction, unless the table is in a newer format.
     pub(crate) async fn open(sink: &dyn Sink, access: Access, workers: &Workers) -> Result<Self> {
-        let transaction = sink.begin(access).await?;
+        Self::of(sink.begin(access).await?, workers).await
+    }
+
+    /// The same for a transaction that has begun.
+    pub(crate) async fn of(transaction: Box<dyn Transaction>, workers: &Workers) -> Result<Self> {
         let mut store = Self {
             transaction,
             exists: HashMap::new(),
             outdated: HashMap::new(),
+            emptied: None,
             state: Vec::new(),
             workers: workers.clone(),
         };
@@ -43,6 +50,10 @@ impl Store {
         frames::column(&formats, "format")?.i64()?.iter().flatten().try_for_each(format::check_format)?;
         store.state = store.all().await?;
         Ok(store)
+    }
+
+    pub(crate) fn workers(&self) -> &Workers {
+        &self.workers
     }
 
     pub(crate) fn state<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
@@ -81,6 +92,12 @@ impl Store {
         Ok(described.is_some())
     }
 
+    /// The definition that [`Part::Displaced`] has, in a table of format 1 that has not dropped it yet.
+    pub(crate) async fn displaced(&mut self) -> Result<Option<Table>> {
+        let columns = self.transaction.describe(Part::Displaced).await?;
+        Ok(columns.map(|columns| Table { part: Part::Displaced, columns, key: Vec::new() }))
+    }
+
     pub(crate) async fn ensure(&mut self, table: &Table) -> Result<()> {
         if !self.has(table.part).await? {
             self.transaction.create(table).await?;
@@ -92,14 +109,24 @@ impl Store {
         Ok(())
     }
 
-    /// Drops everything but the load log.
-    pub(crate) async fn clear(&mut self) -> Result<()> {
-        for part in Part::ALL.into_iter().filter(|part| *part != Part::Loads) {
-            self.transaction.remove(part).await?;
-            self.exists.insert(part, false);
+    /// Drops everything but the load log. The table is only emptied if it is given, and the sink can do that.
+    pub(crate) async fn clear(&mut self, kept: Option<Table>) -> Result<()> {
+        if kept.is_some() && self.transaction.empty().await? {
+            self.emptied = kept;
+        }
+        for part in Part::ALL {
+            if part != Part::Loads && (part != Part::Rows || self.emptied.is_none()) {
+                self.remove(part).await?;
+            }
         }
         self.state.clear();
-        self.outdated.retain(|part, _| *part == Part::Loads);
+        Ok(())
+    }
+
+    pub(crate) async fn remove(&mut self, part: Part) -> Result<()> {
+        self.transaction.remove(part).await?;
+        self.exists.insert(part, false);
+        self.outdated.remove(&part);
         Ok(())
     }
 
@@ -112,7 +139,7 @@ impl Store {
             return self.transaction.fetch(table, &table.names(), keys).await;
         };
         let rows = self.transaction.fetch(table, stored, keys).await?;
-        frames::stack([&rows], &table.columns.iter().map(|def| (def.name.clone(), def.ty.dtype())).collect::<Vec<_>>())
+        frames::stack([&rows], &table.layout())
     }
 
     /// Some columns of a whole part.

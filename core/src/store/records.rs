@@ -169,6 +169,8 @@ record! {
         headers: Option<String>,
         /// The path that its rows have in the table, if it has moved since.
         loaded_as: Option<String>,
+        /// The loads of it that were undone, between spaces.
+        undone: Option<String>,
     }
 }
 
@@ -178,6 +180,7 @@ record! {
         /// The file's id in the ledger.
         source: String,
         piece: u64,
+        load_id: i64,
         prints: Vec<u8>,
     }
 }
@@ -213,6 +216,7 @@ record! {
 }
 
 record! {
+    #[derive(serde::Serialize, serde::Deserialize)]
     SnapshotRow in Snapshots, key 1 {
         as_of: DateTime<Utc>,
         file: String,
@@ -221,5 +225,19 @@ record! {
         /// Whether a key that it lacks was absent.
         trusted: bool,
         load_id: i64,
+    }
+}
+
+record! {
+    /// An entry of the journal.
+    ChangeRow in Changes, key 2 {
+        load_id: i64,
+        piece: u64,
+        made_at: DateTime<Utc>,
+        /// About the bytes of its rows in memory.
+        size: u64,
+        /// A [`Header`](crate::journal::Header) as JSON.
+        header: String,
+        rows: Option<Vec<u8>>,
     }
 }

@@ -6,14 +6,15 @@ use futures::TryStreamExt;
 use polars::prelude::{Column, DataFrame};
 
 use super::format::{KeyCase, RecordedSchema, Shape};
+use super::key::with_key;
 use super::schema::Schema;
 use super::{Store, key};
 use crate::frames::{self, NO_ROW};
 use crate::merge::{Rows, distinct, find_in};
-use crate::names::{AS_OF, KEY, VALID_FROM, VALID_TO, VERSION, is_reserved};
+use crate::names::{AS_OF, COUNT, KEY, VALID_FROM, VALID_TO, VERSION, is_reserved, same};
 use crate::spill::{PooledFrame, SpillPool};
 use crate::value::constant;
-use crate::{Change, Error, Part, Result, Sink, Stored, Type, Value, as_of, convert_column};
+use crate::{Change, ColumnDef, Error, Part, Result, Sink, Stored, Table, Type, Value, as_of, convert_column};
 
 impl Store {
     pub(crate) async fn schema(
@@ -49,13 +50,39 @@ impl Store {
 
     /// Creates the table, or adds and widens its columns.
     pub(crate) async fn define(&mut self, old: &Schema, new: &Schema) -> Result<()> {
-        let by_key = [Part::Tombstones, Part::Sightings].map(|part| (old.by_key(part), new.by_key(part)));
-        for (old, new) in [(old.table(), new.table()), (old.displaced(), new.displaced())].into_iter().chain(by_key) {
-            if old != new && self.has(new.part).await? {
-                self.transaction.alter(&old, &new).await?;
+        for part in [Part::Rows, Part::Tombstones, Part::Sightings] {
+            let (old, new) = (old.part(part), new.part(part));
+            match self.emptied.take_if(|_| part == Part::Rows) {
+                Some(emptied) => self.refit(emptied, new).await?,
+                None if old != new && self.has(part).await? => self.transaction.alter(&old, &new).await?,
+                None => {}
             }
         }
         self.ensure(&new.table()).await
+    }
+
+    /// Gives an emptied table the columns of a rebuild so far. It keeps its others, which a later extract may have.
+    async fn refit(&mut self, old: Table, mut new: Table) -> Result<()> {
+        let key = |table: &Table| {
+            table.select(&table.key).map(|key| key.into_iter().map(|def| (def.name, def.ty)).collect::<Vec<_>>())
+        };
+        if key(&old)? != key(&new)? {
+            return self.remove(Part::Rows).await;
+        }
+        let is_other = |def: &&ColumnDef| !new.columns.iter().any(|new| same(&new.name, &def.name));
+        new.columns.extend(old.columns.iter().filter(is_other).cloned().collect::<Vec<_>>());
+        self.transaction.alter(&old, &new).await?;
+        self.emptied = Some(new);
+        Ok(())
+    }
+
+    /// Drops what an emptied table has beyond its rebuilt definition, or the whole of it if nothing was loaded.
+    pub(crate) async fn finish_emptied(&mut self, rebuilt: Option<Table>) -> Result<()> {
+        match (self.emptied.take(), rebuilt) {
+            (Some(old), Some(new)) if old != new => self.transaction.alter(&old, &new).await,
+            (Some(_), None) => self.remove(Part::Rows).await,
+            _ => Ok(()),
+        }
     }
 
     /// All that is stored for some keys, as [`Merger::lookup`](crate::Merger::lookup) gave them, given their rows.
@@ -158,7 +185,7 @@ impl Store {
 
     /// Writes the changes of a merge that are not to the table itself.
     pub(crate) async fn write_bookkeeping(&mut self, schema: &Schema, changes: &[(Part, Change)]) -> Result<()> {
-        for part in [Part::Tombstones, Part::Sightings, Part::Appended] {
+        for part in [Part::Tombstones, Part::Sightings, Part::Unobserved, Part::Appended] {
             let changes: Vec<_> =
                 changes.iter().filter(|change| change.0 == part).map(|change| change.1.clone()).collect();
             self.write(&schema.by_key(part), &changes).await?;
@@ -167,16 +194,8 @@ impl Store {
     }
 }
 
-fn with_key(rows: DataFrame, schema: &Schema) -> Result<DataFrame> {
-    if schema.own && rows.schema().contains(KEY) {
-        return Ok(rows);
-    }
-    let key = key::of_stored(&rows, &schema.key_names(), &schema.shape)?;
-    frames::with(rows, [key])
-}
-
 /// A filter that keeps the stored rows which have one of `keys`.
-fn having_keys(
+pub(crate) fn having_keys(
     schema: &Arc<Schema>,
     keys: &DataFrame,
 ) -> Result<impl Fn(DataFrame) -> Result<DataFrame> + Clone + use<>> {
@@ -188,7 +207,7 @@ fn having_keys(
 }
 
 /// Stored rows with the key and version columns that staged rows have.
-fn comparable(rows: DataFrame, sightings: &DataFrame, schema: &Schema) -> Result<DataFrame> {
+pub(crate) fn comparable(rows: DataFrame, sightings: &DataFrame, schema: &Schema) -> Result<DataFrame> {
     if rows.height() == 0 {
         return Ok(rows);
     }
@@ -231,4 +250,25 @@ fn sighted(rows: &DataFrame, sightings: &DataFrame, schema: &Schema) -> Result<C
     }
     let found = find_in(&Rows::of(rows, [KEY])?, &Rows::of(sightings, [KEY])?);
     frames::take_column(frames::column(sightings, VERSION)?, &found)
+}
+
+/// A change in the exact types of the table's columns.
+pub(crate) fn fitted(change: &Change, schema: &Schema) -> Result<Change> {
+    let (table, mut rows) = (schema.table(), change.rows().clone());
+    if schema.writes_ahead && rows.schema().contains(COUNT) {
+        // Equal rows differ only in their count.
+        let (keys, counts) = (frames::column(&rows, KEY)?.str()?, frames::column(&rows, COUNT)?.i64()?);
+        let identity = |(key, count): (Option<&str>, Option<i64>)| Some(format!("{}-{}", key?, count?));
+        let identities: Vec<_> = keys.iter().zip(counts.iter()).map(identity).collect();
+        rows.with_column(Column::new(KEY.into(), identities))?;
+    }
+    let defs: hashbrown::HashMap<_, _> = table.columns.iter().map(|def| (def.name.as_str(), def)).collect();
+    let fit_column = |column: &Column| match defs.get(column.name().as_str()) {
+        Some(def) if !def.nullable && column.has_nulls() && table.key.contains(&def.name) => {
+            key::blank_for_null(column)
+        }
+        Some(def) => convert_column(column, def.ty),
+        None => Ok(column.clone()),
+    };
+    Ok(change.with_rows(frames::map_columns(&rows, rows.height(), fit_column)?))
 }

@@ -209,7 +209,7 @@ impl Schema {
 
     /// Grows to hold an extract's columns, and says how they differ from the table's.
     pub(crate) fn absorb(&mut self, staged: &[StagedColumn]) -> Vec<(String, DriftKind)> {
-        let (mut drift, is_first) = (Vec::new(), self.columns.is_empty());
+        let (mut drift, is_first) = (Vec::new(), !self.exists && self.columns.iter().all(|column| !column.loaded));
         let mut present = HashSet::new();
         for new in staged {
             let folded = fold(&new.name);
@@ -280,7 +280,7 @@ impl Schema {
         missing.retain(|name| !is_reserved(name) && !kept.contains(name) && !table.key.contains(name));
         // Keys that match are equal, however the table spells them.
         content.retain(|name| !table.key.contains(name));
-        content.retain(|name| !self.stamps_versions || self.latest_by != Some(fold(name)));
+        content.retain(|name| !self.is_stamped(name));
         Rules {
             key: vec![KEY.into()],
             address: table.key,
@@ -381,6 +381,23 @@ impl Schema {
         if self.has_hidden_key() { vec![KEY.into()] } else { self.key_names() }
     }
 
+    /// Those, and [`KEY`].
+    pub(crate) fn identity_names(&self) -> Vec<String> {
+        let mut names = self.lookup_names();
+        names.extend((!self.has_hidden_key()).then(|| KEY.into()));
+        names
+    }
+
+    /// Whether loads write a column of this name, other than Landfall's own.
+    pub(crate) fn is_loaded(&self, name: &str) -> bool {
+        self.find(&fold(name)).is_some_and(|column| column.loaded || column.typed_by == TypedBy::Merger)
+    }
+
+    /// Whether a trigger puts values of its own in a column.
+    pub(crate) fn is_stamped(&self, name: &str) -> bool {
+        self.stamps_versions && self.latest_by == Some(fold(name))
+    }
+
     /// Whether the rows' versions are kept in [`Part::Sightings`], because the table has no place for them.
     pub(crate) fn keeps_versions_apart(&self) -> bool {
         self.stamps_versions
@@ -421,14 +438,17 @@ impl Schema {
         Table { part: Part::Rows, columns, key }
     }
 
-    /// The definition of [`Part::Displaced`], where [`LOADED_AT`] is the time at which a row was displaced.
-    pub(crate) fn displaced(&self) -> Table {
-        let mut table = Table { part: Part::Displaced, ..self.table() };
-        table.columns.retain(|def| def.name != LOADED_AT);
-        table.columns.push(ColumnDef::new(LOADED_AT, Type::TimestampUtc));
-        table.columns.iter_mut().filter(|def| def.name == LOAD_ID).for_each(|def| def.nullable = false);
-        table.key.push(LOAD_ID.into());
-        table
+    /// The definition of the table, or of a part that is kept by key.
+    pub(crate) fn part(&self, part: Part) -> Table {
+        if part == Part::Rows { self.table() } else { self.by_key(part) }
+    }
+
+    /// The columns of such a part, and [`KEY`].
+    pub(crate) fn kept_layout(&self, part: Part) -> Vec<(String, polars::prelude::DataType)> {
+        let mut layout = self.part(part).layout();
+        layout.retain(|(name, _)| name != KEY);
+        layout.push((KEY.into(), Type::Text.dtype()));
+        layout
     }
 
     /// Whether the table is an upserted mirror of a folder, whose changes another pipeline can follow.

@@ -156,6 +156,10 @@ impl Transaction for FaultyTransaction {
         self.inner.has_rows().await
     }
 
+    async fn empty(&mut self) -> Result<bool> {
+        self.faulty.call(self.inner.empty()).await
+    }
+
     async fn commit(self: Box<Self>) -> Result<()> {
         self.faulty.call(self.inner.commit()).await
     }

@@ -149,3 +149,17 @@ pub async fn random_extracts_match_the_model(prepared: Prepared<'_>) {
         }
     }
 }
+
+/// With any one or two loads undone, the table is that of the others, also if an undo meets a fault at any step.
+pub async fn undoing_loads_gives_the_table_of_the_others(prepared: Prepared<'_>) {
+    for seed in 0..22 {
+        let (scenario, picks) = (Scenario::random(seed, 10).untied(), [seed as usize / 2, seed as usize / 3]);
+        let sink = prepared(scenario.mode()).await;
+        // A row that was appended to someone else's database table has nothing to be found by.
+        let can_undo = scenario.mode() != Mode::Append || !sink.abilities().atomic;
+        if can_undo && sink.abilities().modes.contains(&scenario.mode()) {
+            let fault = [Fault::ReplyLost, Fault::Stall].get(seed as usize).copied();
+            scenario.check_undo(sink, 64 << 20, &picks[..=seed as usize % 2], fault).await;
+        }
+    }
+}

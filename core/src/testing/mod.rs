@@ -44,7 +44,8 @@ macro_rules! sink_conformance {
             a_rebuild_takes_a_file_back a_newer_format_is_refused_untouched racing_runs_act_one_after_the_other
             a_rerun_after_any_fault_equals_a_clean_run random_extracts_match_the_model
             long_values_and_wide_rows_come_back a_write_to_a_row_that_is_not_there_is_never_counted
-            an_infinite_time_is_kept_or_rejected
+            an_infinite_time_is_kept_or_rejected undoing_loads_gives_the_table_of_the_others
+            an_undo_is_whole_after_any_fault
         );
     };
     (@call $fresh:expr; $($check:ident)+) => {
@@ -71,7 +72,7 @@ macro_rules! fixed_sink_conformance {
             other_modes_are_refused_by_name an_unknown_column_is_refused_before_any_write
             an_older_row_never_replaces_a_newer a_deleted_key_stays_deleted a_preview_writes_nothing
             racing_runs_act_one_after_the_other a_rerun_after_any_fault_equals_a_clean_run
-            random_extracts_match_the_model
+            random_extracts_match_the_model undoing_loads_gives_the_table_of_the_others
         );
     };
 }

@@ -26,7 +26,7 @@ async fn contents(pipeline: &Pipeline) -> Vec<Vec<String>> {
     let mut parts = Vec::new();
     for part in Part::ALL.into_iter().filter(|part| !matches!(part, Part::Loads | Part::State)) {
         let rows = pipeline.read(part).await.unwrap();
-        let names = crate::frames::names_of(&rows).into_iter().filter(|name| name != "_loaded_at");
+        let names = crate::frames::names_of(&rows).into_iter().filter(|name| name != "_loaded_at" && name != "made_at");
         parts.push(lines(&rows, &names.collect::<Vec<_>>().join(",")));
     }
     parts
@@ -359,5 +359,20 @@ pub async fn a_rerun_after_any_fault_equals_a_clean_run(fresh: Fresh<'_>) {
 pub async fn random_extracts_match_the_model(fresh: Fresh<'_>) {
     for seed in 0..33 {
         model::check(seed, 10, 64 << 20, fresh).await;
+    }
+}
+
+/// With any one or two loads undone, the table is that of the others, also after more late files.
+pub async fn undoing_loads_gives_the_table_of_the_others(fresh: Fresh<'_>) {
+    for seed in 0..33 {
+        let picks = [seed as usize / 2, seed as usize / 3];
+        model::Scenario::random(seed, 10).check_undo(fresh(), 64 << 20, &picks[..=seed as usize % 2], None).await;
+    }
+}
+
+/// An undo that fails at any step leaves the table as it was, or as it should be.
+pub async fn an_undo_is_whole_after_any_fault(fresh: Fresh<'_>) {
+    for (seed, fault) in [(1, Fault::Before), (6, Fault::ReplyLost), (8, Fault::Stall)] {
+        model::Scenario::random(seed, 10).check_undo(fresh(), 64 << 20, &[1], Some(fault)).await;
     }
 }

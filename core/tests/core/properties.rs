@@ -27,3 +27,12 @@ async fn files_large_enough_for_the_parallel_kernels_give_the_same_table() {
         check(seed, 36_000, 512 << 20).await;
     }
 }
+
+#[tokio::test]
+async fn undoing_any_loads_gives_the_table_of_the_others() {
+    for seed in 0..660 {
+        let (rows, memory) = if seed < 640 { (4 + seed as u32 % 7, 64 << 20) } else { (60, 8 << 10) };
+        let (scenario, picks) = (model::Scenario::random(seed, rows), [seed as usize / 11, seed as usize / 33]);
+        scenario.check_undo(Arc::new(MemorySink::new()), memory, &picks[..=seed as usize % 2], None).await;
+    }
+}

@@ -9,7 +9,7 @@ use landfall_core::names::{LINE, loose};
 use landfall_core::{ColumnSummary, Result, Type, Value, Values};
 
 use super::dates;
-use super::proposal::{Keyed, Proposal};
+use super::proposal::{Draft, Keyed};
 use super::trial::Trial;
 
 /// How many of the first columns are tried as parts of a key.
@@ -171,9 +171,9 @@ impl Evidence {
     }
 
     /// The proposal with a key, if the files show that they need one.
-    pub(super) fn keyed(&self, proposal: &Proposal) -> Option<Proposal> {
+    pub(super) fn keyed(&self, proposal: &Draft) -> Option<Draft> {
         let keyed = self.keyed.clone()?;
         let as_of = self.as_of.clone().filter(|_| keyed.latest_by.is_none());
-        Some(Proposal { keyed: Some(keyed), as_of, ..proposal.clone() })
+        Some(Draft { keyed: Some(keyed), as_of, ..proposal.clone() })
     }
 }

@@ -12,7 +12,7 @@ use landfall_core::{Code, ColumnSummary, Error, FileNote, Report, Result};
 use serde::Serialize;
 
 use self::keys::Evidence;
-use self::proposal::Proposal;
+use self::proposal::Draft;
 use self::trial::Trial;
 
 /// What [`inspect`] found. As text it is the spec.
@@ -52,7 +52,7 @@ impl fmt::Display for Inspection {
 /// # Ok(()) }
 /// ```
 pub async fn inspect(path: impl AsRef<Path>) -> Result<Inspection> {
-    let mut proposal = Proposal::of(path.as_ref())?;
+    let mut proposal = Draft::of(path.as_ref())?;
     let mut trial = Trial::of(&proposal).await?;
     if trial.report.files_loaded == 0 && trial.report.refused.is_empty() {
         return Err(Error::config(format!("{} has no file that can be read", path.as_ref().display())));
@@ -80,7 +80,7 @@ pub async fn inspect(path: impl AsRef<Path>) -> Result<Inspection> {
 }
 
 /// The proposal with more settings, if those let a refused file or a rejected row load.
-async fn improve(proposal: &Proposal, trial: &Trial) -> Result<Option<(Proposal, Trial)>> {
+async fn improve(proposal: &Draft, trial: &Trial) -> Result<Option<(Draft, Trial)>> {
     let refused = |code| trial.report.refused.iter().filter(move |note: &&FileNote| note.code == code);
     let mut better = proposal.clone();
     if proposal.sheet.is_none() && refused(Code::SeveralSheets).next().is_some() {

@@ -10,7 +10,7 @@ use super::keys::Evidence;
 use super::trial::Trial;
 
 #[derive(Debug, Clone)]
-pub(super) struct Proposal {
+pub(super) struct Draft {
     pub name: String,
     pub folder: String,
     /// The one file to read.
@@ -66,7 +66,7 @@ impl Lines {
     }
 }
 
-impl Proposal {
+impl Draft {
     pub(super) fn of(path: &Path) -> Result<Self> {
         let unreadable = |cause| Error::config(format!("cannot read {}", path.display())).caused_by(cause);
         let is_folder = std::fs::metadata(path).map_err(unreadable)?.is_dir();

@@ -9,7 +9,7 @@ use landfall_core::names::{FILE, SHEET};
 use landfall_core::polars::prelude::DataFrame;
 use landfall_core::{ColumnSummary, Listing, MemorySink, Report, Request, Result, Source, async_trait};
 
-use super::proposal::Proposal;
+use super::proposal::Draft;
 use crate::Spec;
 
 /// About the most bytes of rows that are tried, though each file gives its first batch.
@@ -61,7 +61,7 @@ impl Source for Sampled {
 }
 
 impl Trial {
-    pub(super) async fn of(proposal: &Proposal) -> Result<Self> {
+    pub(super) async fn of(proposal: &Draft) -> Result<Self> {
         let (spec, is_cut) = (Spec::from_toml(&proposal.plain())?, Arc::new(AtomicBool::new(false)));
         let source = Sampled { source: spec.source()?, is_cut: is_cut.clone() };
         let pipeline = spec.rules()?.source(source).sink(MemorySink::new()).build()?;

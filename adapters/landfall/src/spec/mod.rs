@@ -30,7 +30,7 @@ use serde::Deserialize;
 pub use self::project::{Action, Project, ProjectReport};
 use self::schedule::{Interval, ScheduleSpec};
 use self::sink::SinkSpec;
-use self::source::SourceSpec;
+use self::source::{Kind, SourceSpec};
 use self::text::Names;
 
 /// A pipeline that serde can read, from TOML or any other format. Unknown keys are errors.
@@ -53,6 +53,8 @@ pub struct Spec {
     memory_mib: Option<usize>,
     schedule: Option<ScheduleSpec>,
     expect_every: Option<Interval>,
+    keep_changes_days: Option<u32>,
+    #[serde(default)]
     source: SourceSpec,
     #[serde(default)]
     columns: BTreeMap<String, ColumnRule>,
@@ -149,7 +151,8 @@ impl Spec {
     pub fn builder(&self) -> Result<PipelineBuilder> {
         let workers = self.threads.map(Workers::new).transpose()?.unwrap_or_default();
         let builder = self.rules()?.workers(workers.clone());
-        Ok(builder.source(self.source()?).sink(self.sink.open(&self.base, workers)?))
+        let source = (self.source.kind != Kind::Absent).then(|| self.source()).transpose()?;
+        Ok(set(builder, source, PipelineBuilder::source).sink(self.sink.open(&self.base, workers)?))
     }
 
     pub(crate) fn source(&self) -> Result<std::sync::Arc<dyn landfall_core::Source>> {
@@ -173,6 +176,7 @@ impl Spec {
         let builder = set(builder, merge.max_delete_share, PipelineBuilder::max_delete_share);
         let builder = set(builder, merge.max_reject_share, PipelineBuilder::max_reject_share);
         let builder = set(builder, self.expect_every.map(|interval| interval.0), PipelineBuilder::expect_every);
+        let builder = set(builder, self.keep_changes_days, PipelineBuilder::keep_changes_days);
         let builder = set(builder, self.memory_mib.map(|mib| mib.saturating_mul(1 << 20)), PipelineBuilder::memory);
         Ok(set(builder, self.source.watermark()?, PipelineBuilder::watermark))
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use landfall_core::names::suggestion;
-use landfall_core::{Error, Failure, Load, Losses, Pipeline, Progress, Report, Result};
+use landfall_core::{Error, Failure, Load, Losses, Pipeline, Progress, Report, Result, Together};
 use serde::Serialize;
 use toml::de::{DeTable, DeValue};
 
@@ -42,6 +42,8 @@ pub struct Project {
     pub(super) base: PathBuf,
     /// Whether it is written as one pipeline.
     is_plain: bool,
+    /// Whether its pipelines load in one transaction.
+    pub(super) together: bool,
 }
 
 /// What [`Project::run`] does with each pipeline.
@@ -97,6 +99,17 @@ impl Serialize for ProjectReport {
     }
 }
 
+/// Each pipeline's name, and its report or else the one failure that stopped them all.
+pub(super) async fn run_together(pipelines: &[Pipeline]) -> Vec<(String, Result<Report>)> {
+    let names = pipelines.iter().map(|pipeline| pipeline.name().to_string());
+    match Together::new(pipelines).run().await {
+        Ok(reports) => names.zip(reports.into_iter().map(Ok)).collect(),
+        Err(error) => {
+            names.map(|name| (name, Err(Error::new(error.kind(), error.to_string()).coded(error.code())))).collect()
+        }
+    }
+}
+
 /// Names a pipeline's table after it, unless its sink has one.
 fn name_table(pipeline: &mut DeTable<'_>) {
     let name = pipeline.get("name").cloned();
@@ -122,7 +135,11 @@ impl Project {
         let is_plain = pipelines.is_empty() && replicas.is_empty();
         let mut shared = document.top().into_inner();
         let title = shared.remove("name").and_then(|name| name.get_ref().as_str().map(String::from));
-        let mut project = Self { title, specs: Vec::new(), replica: None, base: PathBuf::new(), is_plain };
+        let together = shared.remove("together").map_or(Some(false), |together| together.get_ref().as_bool());
+        let together = together.filter(|together| !together || !pipelines.is_empty());
+        let together =
+            together.ok_or_else(|| Error::config("`together` is true or false, and is for `[[pipeline]]` tables"))?;
+        let mut project = Self { title, specs: Vec::new(), replica: None, base: PathBuf::new(), is_plain, together };
         if is_plain || (pipelines.is_empty() && document.has("source")) {
             project.add(document.deserialize(document.top())?)?;
         }
@@ -248,7 +265,8 @@ impl Project {
         self.specs.iter().map(build).collect()
     }
 
-    /// Runs the replica and then each pipeline, in order. One that fails does not stop the others.
+    /// Runs the replica and then each pipeline, in order. One that fails does not stop the others, unless they
+    /// load `together`.
     ///
     /// An error means that the settings are wrong, and that none has run.
     pub async fn run(
@@ -263,6 +281,10 @@ impl Project {
             }
             _ => Vec::new(),
         };
+        if self.together && action == Action::Load {
+            runs.extend(run_together(&pipelines).await);
+            return Ok(ProjectReport { runs });
+        }
         for pipeline in pipelines {
             let run = match action {
                 Action::Load => pipeline.run().await,

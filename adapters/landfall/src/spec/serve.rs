@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use landfall_core::{Pipeline, Result, async_trait};
+use landfall_core::{Pipeline, Result, Together, async_trait};
 use landfall_triggers::{Job, Runner, Schedule, Trigger, Worked};
 
+use super::project::run_together;
 use super::replica::{REPLICA, ReplicaSpec};
 use super::schedule::{ScheduleSpec, Times};
 use super::{Action, Project};
@@ -28,6 +29,24 @@ impl Job for ReplicaJob {
     }
 }
 
+/// Pipelines that load together. The job has the first one's name.
+struct TogetherJob(Vec<Pipeline>);
+
+#[async_trait]
+impl Job for TogetherJob {
+    fn name(&self) -> &str {
+        self.0[0].name()
+    }
+
+    async fn work(&self) -> Result<Option<Duration>> {
+        Together::new(&self.0).run().await.map(|_| None)
+    }
+
+    async fn work_and_report(&self) -> Worked {
+        Worked::of(run_together(&self.0).await.into_iter().map(|(_, run)| run))
+    }
+}
+
 fn timer(spec: Option<&ScheduleSpec>) -> Result<Schedule> {
     match spec.map(|spec| &spec.0) {
         Some(Times { every: Some(interval), .. }) => Ok(Schedule::every(interval.0)),
@@ -42,6 +61,7 @@ impl Project {
     /// Starts its replica and each pipeline on their schedules, and gives the pipelines and every job's trigger.
     ///
     /// A pipeline also runs after each run of the one whose changes it reads, and of those in its `after`.
+    /// Pipelines that load `together` are one job, on the first one's schedule.
     pub fn start(&self, runner: &Runner) -> Result<(Vec<Pipeline>, Vec<Trigger>)> {
         let pipelines = self.pipelines(|_, _| {})?;
         let timers = self.specs.iter().map(|spec| timer(spec.schedule.as_ref()).map_err(|error| error.at(&spec.name)));
@@ -52,7 +72,12 @@ impl Project {
         }
         for ((spec, pipeline), timer) in self.specs.iter().zip(&pipelines).zip(timers) {
             let leaders = jobs.iter().filter(|job: &&Trigger| spec.leaders().any(|name| name == job.name()));
-            jobs.push(runner.start(pipeline.clone(), leaders.fold(timer, Schedule::and_after)));
+            let schedule = leaders.fold(timer, Schedule::and_after);
+            if self.together {
+                jobs.push(runner.start(TogetherJob(pipelines.clone()), schedule));
+                break;
+            }
+            jobs.push(runner.start(pipeline.clone(), schedule));
         }
         Ok((pipelines, jobs))
     }

@@ -11,7 +11,7 @@ use super::auth::AuthSpec;
 use super::text::{Location, Names};
 use super::{Project, Spec};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Kind {
     Folder,
@@ -19,9 +19,13 @@ pub(super) enum Kind {
     Odata,
     Dataverse,
     Pipeline,
+    /// The spec has no `[source]`.
+    #[default]
+    #[serde(skip)]
+    Absent,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[allow(dead_code, reason = "the keys are known even where their adapter is left out")]
 pub(super) struct SourceSpec {
@@ -169,6 +173,7 @@ impl SourceSpec {
             Kind::Odata | Kind::Dataverse => super::odata::open(self, &spec.columns, base),
             #[cfg(not(feature = "odata"))]
             Kind::Odata | Kind::Dataverse => Err(super::needs_feature("this source", "odata")),
+            Kind::Absent => Err(Error::config("the spec has no [source]")),
             Kind::Pipeline if spec.depth > 32 => Err(Error::config("the specs name each other in a circle")),
             Kind::Pipeline => {
                 let upstream = match &spec.upstream {

@@ -37,7 +37,7 @@ impl<'de> Deserialize<'de> for Names {
 }
 
 /// A URL, path or credential, which may hold a password or `${NAME}`.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 pub(super) struct Location(String);
 
 impl fmt::Debug for Location {

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "helpers of tests")]
 
 mod blocking;
+mod changes;
 mod containers;
 mod damaged;
 mod dashboard;
@@ -13,6 +14,7 @@ mod fixtures;
 mod folders;
 mod forms;
 mod handling;
+mod inputs;
 mod inspect;
 mod limits;
 mod main_job;
@@ -33,6 +35,7 @@ mod sqlite;
 mod sqlite_existing;
 mod sqlserver;
 mod tables;
+mod together;
 mod triggers;
 mod values;
 mod workbooks;

@@ -206,6 +206,8 @@ impl Plan {
             (Planner { remote, known, new: HashMap::new() }, Self::default(), Vec::new());
         let new_addresses = |change: &Change| match change {
             Change::Insert(rows) => planner.new_addresses(table, rows),
+            // An appended row's address follows from its key.
+            Change::Delete(rows) if table.key == [KEY] => planner.new_addresses(table, &rows.select([KEY])?),
             _ => Ok(Vec::new()),
         };
         let addresses = changes.iter().map(new_addresses).collect::<Result<Vec<_>>>()?;

@@ -26,6 +26,7 @@ static REWRITES: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
         (&format!(r"([(,] ?\S+|ADD \S+|COLUMN \S+) ({TYPE})([ ,)])"), r#"$1 "BLOB $2"$3"#),
         (r"^UPDATE t SET (.*) FROM (\S+) t JOIN (\S+) s ON (.*)", "UPDATE $2 AS t SET $1 FROM $3 s WHERE $4"),
         (r"^DELETE t FROM (\S+) (t JOIN .*)", "DELETE FROM $1 WHERE rowid IN (SELECT t.rowid FROM $1 $2)"),
+        (r"^TRUNCATE TABLE", "DELETE FROM"),
         (r"^SELECT TOP 0 (.*)", "SELECT $1 LIMIT 0"),
         (r"^SAVE TRANSACTION", "SAVEPOINT"),
         (r"^ROLLBACK TRANSACTION (\w+)", "ROLLBACK TO $1"),
@@ -159,7 +160,7 @@ impl Engine {
                 self.db.execute_batch(if is_taken { "PRAGMA busy_timeout = 5000" } else { "BEGIN" })?;
                 one(Value::Integer(is_taken.into()))
             }
-            _ if batch.contains("OBJECT_SCHEMA_NAME") => one(Value::Text("dbo".into())),
+            _ if batch.contains(", SCHEMA_NAME()") => one(Value::Text("dbo".into())),
             _ if batch.starts_with("SELECT CAST(@@TRANCOUNT") => one(Value::Integer((!self.db.is_autocommit()).into())),
             _ if batch.contains("FROM sys.columns") => {
                 let mut columns = self.db.prepare(r#"SELECT name, type, NOT "notnull" FROM pragma_table_info(?)"#)?;
@@ -188,6 +189,9 @@ impl Engine {
                     &table,
                 )?,
             ),
+            _ if batch.contains("sys.foreign_keys") => {
+                (2, self.rows(r#"SELECT 'dbo', "table" FROM pragma_foreign_key_list(?)"#, &table)?)
+            }
             _ if batch.contains("sys.triggers") => {
                 (1, self.rows("SELECT name FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = ?", &table)?)
             }

@@ -175,6 +175,11 @@ impl Dialect for SqlServer {
         FROM sys.foreign_key_columns WHERE parent_object_id = OBJECT_ID(@P1) AND referenced_object_id = parent_object_id"
     }
 
+    fn parents(&self) -> &'static str {
+        "SELECT OBJECT_SCHEMA_NAME(referenced_object_id), OBJECT_NAME(referenced_object_id)
+         FROM sys.foreign_keys WHERE parent_object_id = OBJECT_ID(@P1)"
+    }
+
     fn triggers(&self) -> &'static str {
         "SELECT name FROM sys.triggers WHERE parent_id = OBJECT_ID(@P1) AND is_disabled = 0
         UNION ALL SELECT N'policy' FROM sys.security_predicates WHERE target_object_id = OBJECT_ID(@P1)"

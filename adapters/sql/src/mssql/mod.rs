@@ -39,12 +39,12 @@ impl Database {
     /// Unless the string says otherwise, it needs TLS, and verifies the certificate.
     pub fn mssql(connection_string: &str) -> Result<Self> {
         let settings = Settings::parse(connection_string)?;
-        Ok(Self::of_mssql(settings.credential()?, settings))
+        Ok(Self::of_mssql(settings.credential()?, settings).at(connection_string))
     }
 
     /// The same, signing in with a Microsoft Entra credential in place of any in the string.
     pub fn mssql_as(connection_string: &str, credential: Credential) -> Result<Self> {
-        Ok(Self::of_mssql(Some(credential), Settings::parse(connection_string)?))
+        Ok(Self::of_mssql(Some(credential), Settings::parse(connection_string)?).at(connection_string))
     }
 
     fn of_mssql(credential: Option<Credential>, settings: Settings) -> Self {

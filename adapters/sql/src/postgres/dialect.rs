@@ -176,6 +176,11 @@ impl Dialect for Postgres {
         WHERE conrelid = to_regclass($1) AND confrelid = conrelid AND contype = 'f'"
     }
 
+    fn parents(&self) -> &'static str {
+        "SELECT nspname::text, relname::text FROM pg_constraint JOIN pg_class c ON c.oid = confrelid
+         JOIN pg_namespace n ON n.oid = relnamespace WHERE conrelid = to_regclass($1) AND contype = 'f'"
+    }
+
     fn triggers(&self) -> &'static str {
         "SELECT relname::text FROM pg_class c WHERE oid = to_regclass($1) AND (relhasrules OR row_security_active(oid) OR EXISTS (
             SELECT FROM pg_trigger WHERE NOT tgisinternal AND (tgrelid = c.oid OR tgrelid IN (SELECT relid FROM pg_partition_tree(c.oid)))))"

@@ -37,7 +37,7 @@ impl Database {
             let settings = settings.clone();
             async move { Link::open(settings).await.map(Session) }
         };
-        Ok(Self::of(Server::new(&Postgres, connect)))
+        Ok(Self::of(Server::new(&Postgres, connect)).at(connection_string))
     }
 
     /// A PostgreSQL database through the host's own connections.

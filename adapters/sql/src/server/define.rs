@@ -1,6 +1,6 @@
 //! Creates tables on a server, and adds and widens their columns.
 
-use landfall_core::{ColumnDef, ErrorKind, Result, Table, Type, convert_column};
+use landfall_core::{ColumnDef, ErrorKind, Part, Result, Table, Type, convert_column};
 
 use super::{Retyped, ServerTransaction};
 
@@ -38,6 +38,11 @@ impl ServerTransaction {
     }
 
     pub(super) async fn alter_table(&mut self, old: &Table, new: &Table) -> Result<()> {
+        for column in old.columns.iter().filter(|column| new.find(&column.name).is_none()) {
+            let drop = format!("ALTER TABLE {} DROP COLUMN {}", self.table(new.part), self.dialect.quote(&column.name));
+            let dropped = self.redefine(new.part, [drop]).await;
+            dropped.map_err(|error| error.at(format!("cannot drop column {:?}", column.name)))?;
+        }
         for column in &new.columns {
             let (name, ty) = (&column.name, column.ty);
             let (altered, what) = match old.find(name) {
@@ -46,7 +51,7 @@ impl ServerTransaction {
                     if before.length != column.length
                         || (before.ty != column.ty && self.definition(new, before) != self.definition(new, column)) =>
                 {
-                    (self.widen(new, before, column).await, format!("cannot widen column {name:?} to {ty}"))
+                    (self.retype(new, before, column).await, format!("cannot widen column {name:?} to {ty}"))
                 }
                 Some(_) => continue,
             };
@@ -56,6 +61,18 @@ impl ServerTransaction {
             })?;
         }
         Ok(())
+    }
+
+    /// A rebuild can give a column a type that the old one has no cast to. It then goes by way of no type.
+    async fn retype(&mut self, table: &Table, before: &ColumnDef, after: &ColumnDef) -> Result<()> {
+        let has_value = format!(" WHERE {} IS NOT NULL", self.dialect.quote(&before.name));
+        if !self.is_emptied || table.part != Part::Rows || self.has_any(&has_value).await? {
+            return self.widen(table, before, after).await;
+        }
+        let mut untyped = after.clone();
+        untyped.ty = Type::Empty;
+        self.widen(table, before, &untyped).await?;
+        self.widen(table, &untyped, after).await
     }
 
     async fn widen(&mut self, table: &Table, before: &ColumnDef, after: &ColumnDef) -> Result<()> {

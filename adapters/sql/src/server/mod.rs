@@ -59,6 +59,8 @@ pub(crate) trait Dialect: Debug + Send + Sync {
     fn primary_key(&self) -> &'static str;
     /// A query for a table's foreign keys to itself: the key's name, a column, and the column that it refers to.
     fn self_references(&self) -> &'static str;
+    /// A query for the schema and name of each table that a table has a foreign key to.
+    fn parents(&self) -> &'static str;
     /// A query that gives a text if anything can change or hide a table's rows as they are written.
     fn triggers(&self) -> &'static str;
     /// Statements that fail if row security filters a query, which may be all of a table.
@@ -162,9 +164,12 @@ impl Server {
 
 #[async_trait]
 impl Engine for Server {
-    async fn begin(&self, table: &str, access: Access, options: &Options) -> Result<Box<dyn Transaction>> {
-        let name = Name::parse(table, self.dialect)?;
-        Ok(Box::new(ServerTransaction::begin(self.connect(options).await?, self.dialect, name, access, options).await?))
+    async fn begin(&self, tables: &[String], access: Access, options: &Options) -> Result<Box<dyn Transaction>> {
+        let parse = |table: &String| Ok((table.clone(), Name::parse(table, self.dialect)?));
+        let names = tables.iter().map(parse).collect::<Result<_>>()?;
+        Ok(Box::new(
+            ServerTransaction::begin(self.connect(options).await?, self.dialect, names, access, options).await?,
+        ))
     }
 
     async fn read(&self, relation: &Relation, request: &Request, options: &Options) -> Result<Extract> {

@@ -39,6 +39,11 @@ impl Name {
         self.schema.iter().chain([&self.table]).map(|part| dialect.quote(part)).collect::<Vec<_>>().join(".")
     }
 
+    /// The same for any two names that may be one table's.
+    pub(crate) fn folded(&self, dialect: &dyn Dialect) -> String {
+        self.quoted(dialect).to_lowercase()
+    }
+
     /// The qualified and quoted name of a part of this table.
     pub(crate) fn of_part(&self, part: Part, dialect: &dyn Dialect) -> String {
         Self { table: dialect.fit_name(&part.name(&self.table)), ..self.clone() }.quoted(dialect)

@@ -20,6 +20,10 @@ pub(crate) struct ServerTransaction {
     pub(super) connection: Box<dyn Connection>,
     pub(super) dialect: &'static dyn Dialect,
     name: Name,
+    /// Each table that it has locked, by the name that it was given.
+    tables: Vec<(String, Name)>,
+    /// Whether a rebuild has removed the table's rows.
+    pub(super) is_emptied: bool,
     natives: HashMap<Part, Arc<Vec<Native>>>,
     temporaries: usize,
     on_definition: Observer,
@@ -42,11 +46,31 @@ pub(super) struct Stage {
     pub has_nulls: Vec<bool>,
 }
 
+async fn lock(
+    connection: &mut (dyn Connection + 'static),
+    dialect: &dyn Dialect,
+    name: &Name,
+    timeout: Duration,
+) -> Result<()> {
+    let lock = dialect.try_lock(xxh3_64(format!("landfall {}", name.folded(dialect)).as_bytes()));
+    let (started, mut pause) = (Instant::now(), Duration::from_millis(5));
+    // Asking again and again, rather than waiting on the server, lets a run that is dropped stop at once.
+    while !connection.scalar(&lock, None, Type::Boolean, |taken| taken == Value::Boolean(true)).await? {
+        if started.elapsed() >= timeout {
+            let message = format!("another run still holds the table {:?}", name.table);
+            return Err(Error::new(ErrorKind::Unavailable, message));
+        }
+        tokio::time::sleep(pause).await;
+        pause = (pause * 2).min(Duration::from_millis(500));
+    }
+    Ok(())
+}
+
 impl ServerTransaction {
     pub(crate) async fn begin(
         mut connection: Box<dyn Connection>,
         dialect: &'static dyn Dialect,
-        mut name: Name,
+        mut tables: Vec<(String, Name)>,
         access: Access,
         options: &Options,
     ) -> Result<Self> {
@@ -56,7 +80,7 @@ impl ServerTransaction {
                 "the connection that was lent is in a transaction, which a run would end; lend one that is not",
             ));
         }
-        if name.schema.is_none() {
+        for (_, name) in tables.iter_mut().filter(|(_, name)| name.schema.is_none()) {
             let table = dialect.quote(&name.table);
             let schema = connection
                 .scalar(dialect.schema_of(), Some(Value::Text(&table)), Type::Text, |schema| schema.to_string())
@@ -67,25 +91,20 @@ impl ServerTransaction {
                     .ok_or_else(|| Error::config("the user has no default schema; name one"))?,
             );
         }
-        let lock = dialect.try_lock(xxh3_64(format!("landfall {}", name.quoted(dialect).to_lowercase()).as_bytes()));
-        let (started, mut pause) = (Instant::now(), Duration::from_millis(5));
-        // Asking again and again, rather than waiting on the server, lets a run that is dropped stop at once.
-        while access != Access::Read
-            && !connection.scalar(&lock, None, Type::Boolean, |taken| taken == Value::Boolean(true)).await?
-        {
-            if started.elapsed() >= options.lock_timeout {
-                return Err(Error::new(
-                    ErrorKind::Unavailable,
-                    format!("another run still holds the table {:?}", name.table),
-                ));
-            }
-            tokio::time::sleep(pause).await;
-            pause = (pause * 2).min(Duration::from_millis(500));
+        // Everyone takes locks in one order, so that no two wait for each other.
+        let by_lock: BTreeMap<_, _> = tables.iter().map(|(_, name)| (name.folded(dialect), name)).collect();
+        if by_lock.len() < tables.len() {
+            return Err(Error::config("two of the names are one table's"));
+        }
+        for name in by_lock.into_values().filter(|_| access != Access::Read) {
+            lock(&mut *connection, dialect, name, options.lock_timeout).await?;
         }
         Ok(Self {
             connection,
             dialect,
-            name,
+            name: tables[0].1.clone(),
+            tables,
+            is_emptied: false,
             natives: HashMap::new(),
             temporaries: 0,
             on_definition: options.on_definition.clone(),
@@ -94,6 +113,18 @@ impl ServerTransaction {
             has_triggers: None,
             highest: BTreeMap::new(),
         })
+    }
+
+    fn locked(&self, table: &str) -> Result<Name> {
+        let found = self.tables.iter().find(|(given, _)| given == table).map(|(_, name)| name.clone());
+        found.ok_or_else(|| Error::internal(format!("the transaction was not begun with the table {table:?}")))
+    }
+
+    /// Whether the table has a row that meets a `WHERE` clause.
+    pub(super) async fn has_any(&mut self, clause: &str) -> Result<bool> {
+        let table = self.table(Part::Rows);
+        let sql = format!("SELECT CASE WHEN EXISTS (SELECT 1 FROM {table}{clause}) THEN 1 ELSE 0 END");
+        self.connection.scalar(&sql, None, Type::Integer, |found| found == Value::Integer(1)).await
     }
 
     /// A part's qualified and quoted name.
@@ -274,8 +305,27 @@ impl Transaction for ServerTransaction {
         if self.all_natives(Part::Rows).await?.is_empty() {
             return Ok(None);
         }
-        let sql = format!("SELECT CASE WHEN EXISTS (SELECT 1 FROM {}) THEN 1 ELSE 0 END", self.table(Part::Rows));
-        self.connection.scalar(&sql, None, Type::Integer, |found| Some(found == Value::Integer(1))).await
+        self.has_any("").await.map(Some)
+    }
+
+    async fn empty(&mut self) -> Result<bool> {
+        self.redefine(Part::Rows, [format!("TRUNCATE TABLE {}", self.table(Part::Rows))]).await?;
+        self.is_emptied = true;
+        Ok(true)
+    }
+
+    async fn switch_to(&mut self, table: &str) -> Result<()> {
+        (self.name, self.has_triggers) = (self.locked(table)?, None);
+        self.natives.clear();
+        Ok(())
+    }
+
+    async fn refers_to(&mut self, table: &str) -> Result<bool> {
+        let (parent, child) = (self.locked(table)?.folded(self.dialect), self.table(Part::Rows));
+        let parents = self.connection.texts::<2>(self.dialect.parents(), &child).await?;
+        Ok(parents
+            .into_iter()
+            .any(|[schema, table]| Name { schema: Some(schema), table }.folded(self.dialect) == parent))
     }
 
     async fn commit(mut self: Box<Self>) -> Result<()> {

@@ -80,6 +80,10 @@ pub(super) fn index_key(session: &Session, name: &str, key: &[String]) -> rusqli
 }
 
 pub(super) fn alter(session: &Session, name: &str, old: &Table, new: &Table) -> Result<()> {
+    for column in old.columns.iter().filter(|column| new.find(&column.name).is_none()) {
+        let dropped = session.define(&format!("ALTER TABLE {} DROP COLUMN {}", quote(name), quote(&column.name)));
+        dropped.map_err(|cause| failed(cause).at(format!("cannot drop column {:?}", column.name)))?;
+    }
     for column in &new.columns {
         match old.find(&column.name) {
             None => session

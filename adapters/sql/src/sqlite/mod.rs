@@ -40,7 +40,9 @@ struct Sqlite {
 impl Database {
     /// The SQLite file at `path`. The first load into it creates it.
     pub fn sqlite(path: impl Into<PathBuf>) -> Self {
-        Self::of(Sqlite { path: path.into() })
+        let path = path.into();
+        let address = std::path::absolute(&path).unwrap_or_else(|_| path.clone());
+        Self::of(Sqlite { path }).at(address)
     }
 }
 
@@ -90,14 +92,14 @@ fn open(path: &Path, access: Access) -> Result<Connection> {
     opened.map_err(failed)
 }
 
-fn begin(path: &Path, table: &str, access: Access) -> Result<Connection> {
+fn begin(path: &Path, tables: &[String], access: Access) -> Result<Connection> {
     let db = open(path, access)?;
     let start = || {
         db.busy_timeout(Duration::from_millis(200))?;
-        // Dropping a table deletes its rows first, so in a rebuild, enforced keys would cascade into the user's tables.
+        // A rebuild deletes every row, so there, enforced keys would cascade into the user's tables.
         let enforces = "SELECT NOT EXISTS (SELECT 1 FROM pragma_table_info(?1) WHERE name = ?2) OR EXISTS (SELECT 1 FROM pragma_foreign_key_list(?1))";
-        let enforces: bool = db.query_row(enforces, [table, LOAD_ID], |row| row.get(0))?;
-        db.pragma_update(None, "foreign_keys", enforces)?;
+        let enforces = tables.iter().map(|table| db.query_row(enforces, [table, LOAD_ID], |row| row.get(0)));
+        db.pragma_update(None, "foreign_keys", enforces.collect::<Result<Vec<bool>, _>>()?.contains(&true))?;
         db.pragma_update(None, "cache_size", -16 * 1024)?;
         db.execute_batch(if access == Access::Read {
             "BEGIN; SELECT 1 FROM sqlite_schema WHERE 0 = random()"
@@ -111,12 +113,12 @@ fn begin(path: &Path, table: &str, access: Access) -> Result<Connection> {
 
 #[async_trait]
 impl Engine for Sqlite {
-    async fn begin(&self, table: &str, access: Access, options: &Options) -> Result<Box<dyn Transaction>> {
+    async fn begin(&self, tables: &[String], access: Access, options: &Options) -> Result<Box<dyn Transaction>> {
         let started = Instant::now();
         loop {
             // Short waits, so that a run which is dropped stops waiting.
-            let (path, name) = (self.path.clone(), table.to_string());
-            match blocking(move || begin(&path, &name, access)).await {
+            let (path, names) = (self.path.clone(), tables.to_vec());
+            match blocking(move || begin(&path, &names, access)).await {
                 Err(error) if error.kind() == ErrorKind::Unavailable && started.elapsed() < options.lock_timeout => {
                     tokio::time::sleep(Duration::from_millis(10)).await;
                 }
@@ -136,7 +138,7 @@ impl Engine for Sqlite {
                     };
                     let session = Arc::new(Mutex::new(session));
                     return Ok(Box::new(SqliteTransaction {
-                        table: table.into(),
+                        table: tables[0].clone(),
                         session,
                         has_ended: false,
                         _leash: leash,
@@ -320,6 +322,31 @@ impl Transaction for SqliteTransaction {
                 .map_err(failed)
         };
         self.with(Part::Rows, has_rows).await
+    }
+
+    async fn empty(&mut self) -> Result<bool> {
+        let empty =
+            |session: &mut Session, name: &str| session.define(&format!("DELETE FROM {}", quote(name))).map_err(failed);
+        self.with(Part::Rows, empty).await.map(|()| true)
+    }
+
+    async fn switch_to(&mut self, table: &str) -> Result<()> {
+        self.table = table.into();
+        let forget = |session: &mut Session, _: &str| {
+            session.quirks.clear();
+            session.needs_index = true;
+            Ok(())
+        };
+        self.with(Part::Rows, forget).await
+    }
+
+    async fn refers_to(&mut self, table: &str) -> Result<bool> {
+        let sql = r#"SELECT EXISTS (SELECT 1 FROM pragma_foreign_key_list(?) WHERE "table" = ? COLLATE NOCASE)"#;
+        let parent = table.to_string();
+        self.with(Part::Rows, move |session, name| {
+            session.db.query_row(sql, [name, &parent], |row| row.get(0)).map_err(failed)
+        })
+        .await
     }
 
     async fn commit(self: Box<Self>) -> Result<()> {

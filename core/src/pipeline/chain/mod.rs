@@ -1,26 +1,26 @@
 //! One pipeline's table as the source of the next.
 
 mod pick;
+mod read;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use chrono::TimeDelta;
-use futures::channel::mpsc;
-use futures::stream::{self, BoxStream};
-use futures::{SinkExt, StreamExt, TryStreamExt};
 use polars::prelude::DataFrame;
 
-use self::pick::{Loads, Picker, data_of, key_columns, key_parts};
+use self::pick::{Loads, Picker, data_of, key_parts};
+use self::read::{Holding, batches};
 use super::Pipeline;
+use crate::journal::Kind;
 use crate::names::same;
 use crate::store::format::{TABLE_STATE, TableState};
 use crate::store::records::{LoadRow, Record};
 use crate::store::schema::Schema;
 use crate::value::constant;
 use crate::{
-    Batch, Error, Extract, ExtractKind, Horizon, KeyCase, Listing, Origin, Part, Request, Result, Scope, Source, Table,
-    Type, Value, frames,
+    Error, Extract, ExtractKind, Horizon, KeyCase, Listing, Origin, Part, Request, Result, Scope, Source, Type, Value,
+    frames,
 };
 
 /// The rows that a pipeline has inserted or changed, as a [`Source`]. [`Pipeline::changes`] makes one.
@@ -79,40 +79,6 @@ impl Chained {
         };
         Err(Error::config(format!("the changes of pipeline {:?}: {conflict}", self.upstream.name())))
     }
-
-    /// What `pick` makes of each piece of some parts, which are read in one transaction, and at least one batch.
-    fn batches(
-        &self,
-        tables: Vec<Table>,
-        pick: impl Fn(DataFrame) -> Result<Vec<DataFrame>> + Send + Sync + 'static,
-        loads: Loads,
-        note: Option<String>,
-    ) -> BoxStream<'static, Result<Batch>> {
-        let (upstream, pick, (mut sender, receiver)) = (self.upstream.clone(), Arc::new(pick), mpsc::channel(1));
-        let produce = async move {
-            let (mut store, mut line) = (upstream.open().await?.0, 1);
-            for table in &tables {
-                let layout: Vec<_> =
-                    table.columns.iter().map(|column| (column.name.clone(), column.ty.dtype())).collect();
-                let mut pieces =
-                    stream::iter([frames::stack([], &layout)]).chain(store.pieces(table, &table.names(), None).await?);
-                while let Some(piece) = pieces.try_next().await? {
-                    let (pick, workers) = (pick.clone(), &upstream.0.tuning.workers);
-                    for rows in workers.run(move || pick(piece)).await? {
-                        let batch = workers.run(move || Batch::from_frame(&rows, line)).await?;
-                        line += batch.lines.len() as u64;
-                        let (occasion, token) = (loads.0.to_string(), Some(loads.1.to_string()));
-                        // If the reader has gone, this future is about to be dropped.
-                        _ = sender
-                            .send(Ok(Batch { occasion, token, notes: Vec::from_iter(note.clone()), ..batch }))
-                            .await;
-                    }
-                }
-            }
-            Ok::<_, Error>(())
-        };
-        stream::select(receiver, stream::once(produce).filter_map(|end| async { end.err().map(Err) })).boxed()
-    }
 }
 
 #[async_trait]
@@ -130,7 +96,7 @@ impl Source for Chained {
 
     async fn read(&self, request: &Request) -> Result<Listing> {
         let (mut store, schema) = self.upstream.open().await?;
-        let TableState { last_load, rebuilt_in, .. } = store.state(TABLE_STATE)?;
+        let TableState { last_load, rebuilt_in, journal, .. } = store.state(TABLE_STATE)?;
         self.upstream.check_has_changes(&schema)?;
         self.check(&schema, request)?;
         let since =
@@ -141,20 +107,29 @@ impl Source for Chained {
         }
         let (name, now) = (self.upstream.name(), (self.upstream.0.tuning.clock.0)());
         let ignores_tidying = schema.is_mirror() && !self.deletes;
-        let picker = Picker::new(&schema, store.all().await?, request, loads, ignores_tidying, now)?;
-        if self.deletes && schema.shape.layout().keeps_latest() {
-            let (table, schema) = (schema.by_key(Part::Tombstones), schema.clone());
-            let gone = move |rows| {
-                Ok(vec![key_columns(&frames::filter(&rows, loads.wrote(&rows)?.into_iter().collect())?, &schema)?])
-            };
+        let picker = Picker::new(&schema, store.all().await?, request, loads, ignores_tidying)?;
+        let passes_deletes = self.deletes && schema.shape.layout().keeps_latest();
+        if passes_deletes {
             let origin = Origin { name: name.into(), as_of: now - TimeDelta::microseconds(1), kind: ExtractKind::Gone };
-            listing.extracts.push(Extract { origin, batches: self.batches(vec![table], gone, loads, None) });
+            let batches = batches(&self.upstream, loads, Holding::DeletedKeys, Vec::new());
+            listing.extracts.push(Extract { origin, batches });
         }
-        let note = (self.deletes && (1..rebuilt_in).contains(&loads.0))
-            .then(|| "it was rebuilt, and rows that the rebuild dropped are not deleted here".into());
-        let tables = ignores_tidying.then(|| schema.displaced()).into_iter().chain([schema.table()]).collect();
+        let mut notes = Vec::new();
+        if self.deletes && (1..rebuilt_in).contains(&loads.0) {
+            notes.push("it was rebuilt, and rows that the rebuild dropped are not deleted here".into());
+        }
+        // An undo brings older versions back, which would lose here.
+        if let Some(journal) = journal.filter(|_| since.is_some() && (request.versioned || !passes_deletes)) {
+            for entry in store.entries(journal.from.max(loads.0 + 1), last_load).await? {
+                if let Kind::Undo { target, .. } = entry.header.kind
+                    && target <= loads.0
+                {
+                    notes.push(format!("its load {target} was undone; undo the load here that brought those rows too"));
+                }
+            }
+        }
         let kind = if request.versioned { ExtractKind::Query(Horizon::default()) } else { ExtractKind::Changes };
-        let batches = self.batches(tables, move |rows| picker.pick(&rows), loads, note);
+        let batches = batches(&self.upstream, loads, Holding::Rows(Arc::new(picker)), notes);
         listing.extracts.push(Extract { origin: Origin { name: name.into(), as_of: now, kind }, batches });
         Ok(listing)
     }

@@ -2,16 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use chrono::{DateTime, Utc};
 use hashbrown::HashMap;
 use polars::prelude::DataFrame;
 
-use crate::commit::expired;
-use crate::names::{FILE, KEY, LOAD_ID, LOADED_AT, fold, is_reserved, same};
-use crate::store::key;
+use crate::names::{FILE, LOAD_ID, fold, is_reserved, same};
 use crate::store::records::FileRow;
 use crate::store::schema::Schema;
-use crate::{ColumnBuilder, ColumnDef, Error, Request, Result, Value, Values, frames};
+use crate::{Error, Request, Result, Value, Values, frames};
 
 /// The loads after the first and up to the second.
 #[derive(Debug, Clone, Copy)]
@@ -33,20 +30,9 @@ pub(super) fn key_parts(request: &Request) -> &[Vec<String>] {
     &request.needed[..request.needed.len().saturating_sub(usize::from(request.versioned))]
 }
 
-/// The key columns of tombstones, which hold each key as one text.
-pub(super) fn key_columns(tombstones: &DataFrame, schema: &Schema) -> Result<DataFrame> {
-    let columns = schema.table().select(schema.key_names())?;
-    let keys = frames::column(tombstones, KEY)?.str()?.iter().flatten();
-    let keys: Vec<_> = keys.map(|key| key::decode(key, columns.len())).collect();
-    let column = |(at, def): (usize, &ColumnDef)| {
-        let parts = keys.iter().map(|key| key.get(at).map(String::as_str).filter(|part| !part.is_empty()).into());
-        ColumnBuilder::collect(&def.name, def.ty, parts)
-    };
-    Ok(DataFrame::new(keys.len(), columns.iter().enumerate().map(column).collect())?)
-}
-
 struct File {
     first_load_id: i64,
+    is_gone: bool,
     /// The indices of the data columns that it lacks, and that the next pipeline can do without.
     lacks: Vec<usize>,
 }
@@ -55,8 +41,7 @@ pub(super) struct Picker {
     loads: Loads,
     files: HashMap<String, File>,
     /// Whether a row that only wins because another's file has gone is no change.
-    ignores_tidying: bool,
-    now: DateTime<Utc>,
+    pub ignores_tidying: bool,
 }
 
 impl Picker {
@@ -66,7 +51,6 @@ impl Picker {
         request: &Request,
         loads: Loads,
         ignores_tidying: bool,
-        now: DateTime<Utc>,
     ) -> Result<Self> {
         let names: Vec<_> = schema.table().names().into_iter().filter(|name| !is_reserved(name)).collect();
         let column =
@@ -78,20 +62,29 @@ impl Picker {
             .filter(|(_, name)| !needed.contains(name))
             .map(|(at, name)| (at, fold(name)))
             .collect();
-        let file = |FileRow { path, columns, first_load_id, .. }| {
+        let file = |FileRow { path, columns, first_load_id, gone, .. }| {
             let has: std::collections::HashSet<String> = serde_json::from_str(&columns)
                 .map_err(|cause| Error::storage("the ledger is damaged").caused_by(cause))?;
             Ok((
                 path,
                 File {
                     first_load_id,
+                    is_gone: gone,
                     lacks: optional.iter().filter(|(_, name)| !has.contains(name)).map(|(at, _)| *at).collect(),
                 },
             ))
         };
         ledger.sort_by_key(|file| (!file.gone, file.load_id));
         let files = ledger.into_iter().map(file).collect::<Result<_>>()?;
-        Ok(Self { loads, files, ignores_tidying, now })
+        Ok(Self { loads, files, ignores_tidying })
+    }
+
+    /// Those of some earlier rows whose files have gone.
+    pub(super) fn orphans(&self, rows: &DataFrame) -> Result<DataFrame> {
+        let paths = frames::column(rows, FILE)?.str()?;
+        frames::filter_by(rows, |row| {
+            paths.get(row).and_then(|path| self.files.get(path)).is_none_or(|file| file.is_gone)
+        })
     }
 
     /// The wanted rows, in frames by their columns. A cell that is empty only because its file lacked the column is
@@ -101,13 +94,11 @@ impl Picker {
         if rows.height() == 0 {
             return Ok(vec![data]);
         }
-        let is_displaced = self.ignores_tidying && rows.schema().contains(LOADED_AT);
-        let expired = if is_displaced { expired(rows, self.now)? } else { Vec::new() };
         let (values, mut groups) = (Values::of_frame(&data)?, BTreeMap::<Vec<usize>, Vec<u32>>::new());
         for (row, (written, path)) in self.loads.wrote(rows)?.into_iter().zip(paths.iter()).enumerate() {
             let file = path.and_then(|path| self.files.get(path));
             let has_lost_before = self.ignores_tidying && file.is_some_and(|file| file.first_load_id <= self.loads.0);
-            if written && !has_lost_before && expired.get(row) != Some(&true) {
+            if written && !has_lost_before {
                 let unknown = file
                     .iter()
                     .flat_map(|file| &file.lacks)

@@ -275,3 +275,12 @@ async fn certificates_are_verified_and_passwords_are_never_shown() {
     let refused = is_encrypted(url().replace("postgres@", "guarded:hunter2@")).await.unwrap_err();
     assert!(refused.contains("password authentication failed") && !refused.contains("hunter2"), "{refused}");
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn tables_load_together_and_a_rebuild_keeps_its_table() {
+    let name = new_name();
+    sql(crate::together::definitions(&name).join(";")).await;
+    crate::together::check(&database(), &name).await;
+    crate::changes::check_rebuild(database(), &name, sql).await;
+}

@@ -166,7 +166,7 @@ struct TeeTransaction {
 impl Sink for Tee {
     async fn begin(&self, access: Access) -> Result<Box<dyn Transaction>> {
         let (real, recorded) =
-            (self.0.begin(access).await?, self.1.server().begin(TABLE, access, &Options::default()).await?);
+            (self.0.begin(access).await?, self.1.server().begin(&[TABLE.into()], access, &Options::default()).await?);
         Ok(Box::new(TeeTransaction { real, recorded, recorder: self.1.clone() }))
     }
 
@@ -234,7 +234,7 @@ async fn record_the_rest(recorder: &Recorder) {
         |column: &ColumnDef| polars::prelude::Column::full_null(column.name.as_str().into(), 2, &column.ty.dtype());
     let rows = DataFrame::new(2, table.columns.iter().map(nulls).collect()).unwrap();
     recorder.set_columns(Part::Rows, every_native_type());
-    let mut transaction = recorder.server().begin(TABLE, Access::Write, &Options::default()).await.unwrap();
+    let mut transaction = recorder.server().begin(&[TABLE.into()], Access::Write, &Options::default()).await.unwrap();
     transaction.fetch(&table, &table.names(), &rows.select(&table.key).unwrap()).await.unwrap();
     transaction.has_triggers().await.unwrap();
     transaction.has_rows().await.unwrap();

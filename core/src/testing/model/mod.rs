@@ -1,5 +1,7 @@
 //! Random histories of a folder, and a naive model of the table that they must give. It shares no code with the kernels.
 
+mod undo;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -210,10 +212,13 @@ impl Scenario {
         }
     }
 
-    async fn play(&self, sink: Arc<dyn Sink>, memory: usize) -> Result<(), String> {
+    fn trial(&self, sink: Arc<dyn Sink>, memory: usize) -> Trial<'_> {
         let rig = Rig::new(sink, |builder| self.configure(builder).memory(memory));
-        let mut trial =
-            Trial { scenario: self, rig, today: 100, folder: BTreeMap::new(), seen: Vec::new(), log: Vec::new() };
+        Trial { scenario: self, rig, today: 100, folder: BTreeMap::new(), seen: Vec::new(), log: Vec::new() }
+    }
+
+    async fn play(&self, sink: Arc<dyn Sink>, memory: usize) -> Result<(), String> {
+        let mut trial = self.trial(sink, memory);
         let played = trial.play().await;
         played.map_err(|difference| format!("{:?}: {:#?}\n{difference}", self.settings, trial.log))
     }
@@ -287,20 +292,25 @@ impl Trial<'_> {
         versions.iter().any(|other| sorted(other) == sorted(rows) || cells(other) == cells(rows))
     }
 
-    async fn play(&mut self) -> Result<(), String> {
-        let (scenario, mut versions) = (self.scenario, Vec::new());
+    /// Puts a file in the folder, unless it would be a copy.
+    fn arrive(&mut self, number: usize, versions: &mut Vec<Vec<Seen>>) {
+        let (scenario, file) = (self.scenario, &self.scenario.files[number]);
         let is_untied = scenario.is_for_fixed_table || scenario.settings.snapshot.is_some();
-        for (number, file) in scenario.files.iter().enumerate() {
-            let day = if is_untied { file.day * 8 + number as i64 } else { file.day };
-            let rows: Vec<_> = file.rows.iter().map(|row| Seen { day, file: number, row: row.clone() }).collect();
-            if self.has_had(&versions, &rows) {
-                continue;
-            }
+        let day = if is_untied { file.day * 8 + number as i64 } else { file.day };
+        let rows: Vec<_> = file.rows.iter().map(|row| Seen { day, file: number, row: row.clone() }).collect();
+        if !self.has_had(versions, &rows) {
             let name = format!("{number}.csv");
             self.put(&name, day, &rows, file.drift);
             self.seen.extend(rows.iter().cloned());
             versions.push(rows.clone());
             self.folder.insert(number, (name, rows));
+        }
+    }
+
+    async fn play(&mut self) -> Result<(), String> {
+        let (scenario, mut versions) = (self.scenario, Vec::new());
+        for (number, file) in scenario.files.iter().enumerate() {
+            self.arrive(number, &mut versions);
             if file.runs {
                 self.run_clean().await?;
             }
@@ -311,7 +321,12 @@ impl Trial<'_> {
             self.handle(number, file, &mut versions).await?;
             self.run_clean().await?;
         }
-        let ends = if scenario.mode() == Mode::History { ",_valid_from,_valid_to" } else { "" };
+        self.compare().await?;
+        if self.rig.run().await.rows_read == 0 { Ok(()) } else { Err("a further run must read nothing".into()) }
+    }
+
+    async fn compare(&self) -> Result<(), String> {
+        let ends = if self.scenario.mode() == Mode::History { ",_valid_from,_valid_to" } else { "" };
         let mut rows = self.rig.pipeline.rows().await.map_err(|error| error.to_string())?;
         // The first file's letter case names the columns.
         let names: Vec<_> = rows.get_column_names().iter().map(|name| name.to_lowercase()).collect();
@@ -320,7 +335,7 @@ impl Trial<'_> {
         if found != wanted {
             return Err(format!("found {:.2000}\nwanted {:.2000}", found.join(" / "), wanted.join(" / ")));
         }
-        if self.rig.run().await.rows_read == 0 { Ok(()) } else { Err("a further run must read nothing".into()) }
+        Ok(())
     }
 
     async fn handle(&mut self, number: usize, file: &File, versions: &mut Vec<Vec<Seen>>) -> Result<(), String> {
