@@ -2,8 +2,10 @@
 
 use polars::prelude::{Column, DataFrame};
 
+use crate::names::LINE;
 use crate::value::Cells;
 use crate::{Result, Type, Value, Values, frames};
+use polars::prelude::ChunkAgg;
 
 /// A column of a [`Batch`].
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -47,6 +49,41 @@ pub struct Batch {
     pub(crate) primary_key: Vec<String>,
     /// The bytes of its file that have been read with it, and all of them.
     pub(crate) position: Option<(u64, u64)>,
+    /// The cells above its header, each with its line and position.
+    pub(crate) title: Vec<(u64, u32, Cells)>,
+    /// A row with only the columns that come from outside the rows, if there are any.
+    pub(crate) outside: Option<Box<Batch>>,
+}
+
+/// A row's line. The rows that `unpivot` makes of one line also have the position of their cell, so that each has a
+/// number of its own.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Line(pub u64);
+
+impl Line {
+    const BITS: u32 = 44;
+
+    pub(crate) fn at(self, position: u32) -> u64 {
+        self.0 | (u64::from(position) + 1) << Self::BITS
+    }
+
+    /// As its file counts it.
+    pub(crate) fn shown(self) -> u64 {
+        self.0 & ((1 << Self::BITS) - 1)
+    }
+
+    pub(crate) fn position(self) -> Option<u32> {
+        ((self.0 >> Self::BITS) as u32).checked_sub(1)
+    }
+
+    /// Staged rows with their lines as their files count them.
+    pub(crate) fn shown_in(rows: &DataFrame) -> Result<DataFrame> {
+        let lines = rows.column(LINE).ok().map(Column::i64).transpose()?;
+        let is_made = |line: i64| Line(line as u64).position().is_some();
+        let Some(lines) = lines.filter(|lines| lines.max().is_some_and(is_made)) else { return Ok(rows.clone()) };
+        let shown: Vec<_> = lines.iter().map(|line| Some(Line(line? as u64).shown() as i64)).collect();
+        frames::with(rows.clone(), [Column::new(LINE.into(), shown)])
+    }
 }
 
 impl Batch {
@@ -99,6 +136,12 @@ impl Batch {
     pub fn at_byte(mut self, read: u64, size: u64) -> Self {
         self.position = Some((read.min(size), size));
         self
+    }
+
+    /// Adds a cell from above the header, which a column can take its value [from](crate::ColumnRule::from). The first
+    /// batch of a sheet has them. `position` counts from 0.
+    pub fn push_title(&mut self, line: u64, position: u32, value: Value<'_>) {
+        self.title.push((line, position, [value].into_iter().collect()));
     }
 
     /// Counts a row that is no data, such as a total, as filtered.

@@ -19,6 +19,16 @@ pub enum Code {
     KeyCollision,
     /// The sink would not take a row, or would not delete one. Later runs try again.
     SinkRefused,
+    /// A value is below its column's `min`.
+    BelowMin,
+    /// A value is above its column's `max`.
+    AboveMax,
+    /// A value is not in its column's `one_of`.
+    NotListed,
+    /// A value does not match its column's `pattern` or `extract`.
+    NoMatch,
+    /// A column's `lookup` finds no row, or several that differ. Later runs try again.
+    NotFound,
     /// A stager's own rule rejected a row.
     FailedCheck,
     /// A file cannot be read, or has no table.

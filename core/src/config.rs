@@ -45,6 +45,8 @@ pub(crate) struct Delivered {
 #[derive(Debug, Clone)]
 pub(crate) struct Tuning {
     pub deleted_when: Option<String>,
+    /// A column, and the values in it that make a delete marker.
+    pub deleted_by_value: Option<(String, Vec<String>)>,
     pub accept: Vec<String>,
     pub max_delete_share: f64,
     pub max_reject_share: f64,
@@ -193,7 +195,8 @@ impl Config {
 
     /// Text that changes when extracts would be read differently.
     pub(crate) fn settings(&self) -> String {
-        format!("{} {:?} {}", self.stager.settings(), self.tuning.deleted_when, self.source.settings())
+        let by_value = self.tuning.deleted_by_value.as_ref().map(|marker| format!(" {marker:?}")).unwrap_or_default();
+        format!("{} {:?} {}{by_value}", self.stager.settings(), self.tuning.deleted_when, self.source.settings())
     }
 
     pub(crate) fn settings_digest(&self) -> String {
@@ -229,6 +232,6 @@ impl Config {
     pub(crate) fn keeps_prints(&self, origin: &Origin) -> bool {
         let shape = &self.shape;
         let is_versioned = shape.latest_by.is_some() || shape.snapshot == Some(Snapshot::File);
-        !shape.layout().is_keyed || !(is_versioned || self.trusts_time(origin))
+        !shape.is_scoped() && (!shape.layout().is_keyed || !(is_versioned || self.trusts_time(origin)))
     }
 }

@@ -59,8 +59,8 @@ pub use error::{Error, ErrorKind, Failure, Result};
 pub use journal::{Op, RowChange};
 pub use memory::{MemorySink, MemorySource};
 pub use merge::{
-    Append, Changes, Fetch, History, Merged, Merger, Mode, Rules, Snapshots, Stored, Upsert, absent, append, as_of,
-    dedupe, history, upsert,
+    Append, Blanks, Changes, Fetch, History, Merged, Merger, Mode, OnDelete, Only, Rules, Snapshots, Stored, Upsert,
+    absent, append, as_of, dedupe, history, upsert,
 };
 pub use pipeline::{
     Chained, ColumnSummary, Current, Delivery, Explanation, Load, Pipeline, PipelineBuilder, Place, Proposal, Together,
@@ -71,7 +71,7 @@ pub use sink::{Abilities, Access, Change, ColumnDef, Part, RefusedRow, Sink, Tab
 pub use source::{
     Extract, ExtractKind, Horizon, Listing, Origin, Request, Resume, Revision, Scope, Source, settings_text,
 };
-pub use stage::{ColumnRule, Fault, Plan, Staged, Stager, Staging, Survey, Target};
+pub use stage::{Case, ColumnRule, Fault, Lookup, Plan, Reshaping, Staged, Stager, Staging, Survey, Target};
 pub use store::documents::Journal;
 pub use store::format::{FORMAT, KeyCase, Snapshot, check_format};
 pub use value::{ColumnBuilder, DAY, DateOrder, DecimalMark, Pattern, SECOND, Type, Value, Values, convert_column};

@@ -23,6 +23,8 @@ pub const VALID_FROM: &str = "_valid_from";
 /// In `history`, the end of a version, which is outside it. Null while the version is current.
 pub const VALID_TO: &str = "_valid_to";
 
+/// With `on_delete = "flag"`, the as-of time of the extract that deleted a row.
+pub const DELETED_AT: &str = "_deleted_at";
 /// A row's whole key as one text, in the form in which keys are compared.
 pub const KEY: &str = "_landfall_key";
 /// A staged row's version.

@@ -87,6 +87,8 @@ pub struct Abilities {
     pub atomic: bool,
     /// Whether [`Transaction::fetch`] finds text keys in any letter case, so that no scan is needed to do that.
     pub fetches_any_case: bool,
+    /// The column that is 0 in active rows and 1 in others, if [`OnDelete::Flag`](crate::OnDelete::Flag) is to set that.
+    pub state_column: Option<&'static str>,
 }
 
 impl Default for Abilities {
@@ -100,6 +102,7 @@ impl Default for Abilities {
             defines: true,
             atomic: true,
             fetches_any_case: false,
+            state_column: None,
         }
     }
 }
@@ -168,6 +171,16 @@ pub trait Transaction: Send {
         where_null: Option<&str>,
     ) -> Result<BoxStream<'a, Result<DataFrame>>>;
 
+    /// As [`fetch`](Self::fetch), by the columns that `scopes` has. With `None`, the table is scanned instead.
+    async fn fetch_scopes(
+        &mut self,
+        _table: &Table,
+        _columns: &[String],
+        _scopes: &DataFrame,
+    ) -> Result<Option<DataFrame>> {
+        Ok(None)
+    }
+
     /// Makes all the changes, in order, and returns no rows.
     ///
     /// If the store will not take some rows, as for a constraint, it makes **none** of the changes and returns those
@@ -204,12 +217,13 @@ pub trait Transaction: Send {
         Ok(false)
     }
 
-    /// Makes the calls after it mean another of the tables that it was [begun with](Sink::begin_together).
+    /// Makes the calls after it mean another table of its database. It only reads those that it was not
+    /// [begun with](Sink::begin_together).
     async fn switch_to(&mut self, _table: &str) -> Result<()> {
         Err(alone())
     }
 
-    /// Whether its table has a foreign key to another of those.
+    /// Whether its table has a foreign key to another.
     async fn refers_to(&mut self, _table: &str) -> Result<bool> {
         Ok(false)
     }
@@ -252,15 +266,17 @@ pub enum Part {
     Prints,
     /// The journal: what each load changed and was given, as far as the table no longer shows it.
     Changes,
+    /// The time of each snapshot of each scope.
+    Scopes,
 }
 
 impl Part {
     /// Every part.
-    pub const ALL: [Part; 13] = {
+    pub const ALL: [Part; 14] = {
         use Part::*;
         [
             Rows, State, Loads, Files, Rejects, Tombstones, Sightings, Snapshots, Unobserved, Appended, Displaced,
-            Prints, Changes,
+            Prints, Changes, Scopes,
         ]
     };
 
@@ -308,6 +324,14 @@ impl Table {
         end.map(|end| end.name.as_str())
     }
 
+    /// The columns by which [`Transaction::fetch_scopes`] finds rows, unless the key starts with them. A sink that has
+    /// that method does well to index them.
+    pub fn scope(&self) -> Vec<String> {
+        let scope: Vec<_> = self.columns.iter().filter(|def| def.is_scope).map(|def| def.name.clone()).collect();
+        let leads_key = self.key.get(..scope.len()).is_some_and(|first| first.iter().all(|name| scope.contains(name)));
+        if leads_key { Vec::new() } else { scope }
+    }
+
     pub(crate) fn layout(&self) -> Vec<(String, polars::prelude::DataType)> {
         self.columns.iter().map(|column| (column.name.clone(), column.ty.dtype())).collect()
     }
@@ -342,6 +366,10 @@ pub struct ColumnDef {
     pub aliases: Vec<String>,
     /// The words that the store shows for its numbers or, as 0 and 1, for false and true.
     pub labels: Vec<(i64, String)>,
+    /// Whether it is part of the table's [scope](Table::scope).
+    pub is_scope: bool,
+    /// Whether a value for it is only checked against the stored row, as a precondition. An undo gives it none.
+    pub is_precondition: bool,
 }
 
 impl ColumnDef {
@@ -359,6 +387,8 @@ impl ColumnDef {
             unsupported: None,
             aliases: Vec::new(),
             labels: Vec::new(),
+            is_scope: false,
+            is_precondition: false,
         }
     }
 }

@@ -41,9 +41,9 @@ mod spec;
 pub mod adapter {
     pub use landfall_core::{
         Abilities, Access, Batch, ColumnBuilder, CompletedRead, DAY, Delivery, Extract, ExtractKind, Fault, Field,
-        Horizon, Journal, Listing, Mark, Origin, Plan, RefusedRow, Request, Resume, Revision, SECOND, Scope, Staged,
-        Survey, Table, TableName, Target, Transaction, Values, async_trait, convert_column, futures, names,
-        settings_text,
+        Horizon, Journal, Listing, Lookup, Mark, Origin, Plan, RefusedRow, Request, Reshaping, Resume, Revision,
+        SECOND, Scope, Staged, Survey, Table, TableName, Target, Transaction, Values, async_trait, convert_column,
+        futures, names, settings_text,
     };
     #[cfg(feature = "folder")]
     pub use landfall_object_store::Revisions;
@@ -60,11 +60,11 @@ pub mod merge {
 pub use blocking::block_on;
 pub use input::{Input, Page};
 pub use landfall_core::{
-    Chained, Change, Code, ColumnDef, ColumnRule, ColumnSummary, ColumnWatermark, Current, Cursor, DateOrder,
-    DecimalMark, Drift, DriftKind, Error, ErrorKind, Explanation, FORMAT, Failure, FileNote, KeyCase, Load, Location,
-    Losses, MemorySink, MemorySource, Merger, Mode, OnDrift, Op, Outcomes, Part, Pipeline, PipelineBuilder, Place,
-    Preview, Progress, Proposal, Reject, Report, Result, RowChange, Sink, Snapshot, Source, Stager, Staging, Together,
-    Type, Value, Watermark, Workers, chrono, polars,
+    Blanks, Case, Chained, Change, Code, ColumnDef, ColumnRule, ColumnSummary, ColumnWatermark, Current, Cursor,
+    DateOrder, DecimalMark, Drift, DriftKind, Error, ErrorKind, Explanation, FORMAT, Failure, FileNote, KeyCase, Load,
+    Location, Losses, MemorySink, MemorySource, Merger, Mode, OnDelete, OnDrift, Only, Op, Outcomes, Part, Pipeline,
+    PipelineBuilder, Place, Preview, Progress, Proposal, Reject, Report, Result, RowChange, Sink, Snapshot, Source,
+    Stager, Staging, Together, Type, Value, Watermark, Workers, chrono, polars,
 };
 #[cfg(feature = "testing")]
 pub use landfall_core::{fixed_sink_conformance, sink_conformance, testing};

@@ -84,3 +84,8 @@ pub(crate) fn for_each_row<'a>(
     }
     Ok(())
 }
+
+/// A table as if its key were the columns of a frame.
+pub(crate) fn keyed_by(table: &landfall_core::Table, rows: &DataFrame) -> landfall_core::Table {
+    landfall_core::Table { key: names_of(rows), ..table.clone() }
+}

@@ -9,6 +9,9 @@ use landfall_core::{Error, Result, Value};
 use crate::Header;
 use crate::totals::is_figure;
 
+/// How many cells above a header are kept, for columns that take their value from one.
+pub(crate) const TITLE_CELLS: usize = 1000;
+
 /// How many filled rows are searched.
 pub(crate) const SEARCHED_ROWS: usize = 100;
 

@@ -11,6 +11,7 @@ mod protocol;
 mod rebuild;
 pub(crate) mod rejects;
 mod retry;
+mod scopes;
 pub(crate) mod snapshot;
 mod undo;
 mod verify;

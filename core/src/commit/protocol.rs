@@ -70,7 +70,7 @@ impl Protocol {
     async fn after_rows(&self, store: &mut Store, recorded: &mut Recorded, merged: &Merged) -> Result<()> {
         let is_keyed = recorded.schema.shape.layout().is_keyed;
         if self.is_atomic() && !is_keyed {
-            recorded.state.numbered += merged.outcomes.inserted as i64;
+            recorded.state.numbered += (merged.outcomes.inserted + merged.outcomes.stale) as i64;
         }
         if self.is_atomic() || !is_keyed {
             store.write_bookkeeping(&recorded.schema, &merged.changes).await?;

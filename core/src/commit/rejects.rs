@@ -8,6 +8,7 @@ use polars::prelude::DataFrame;
 
 use super::OpenTable;
 use super::writer::{BLAMED, REASON};
+use crate::batch::Line;
 use crate::ingest::{BATCH, StagedGroup};
 use crate::names::{AS_OF, CURSOR, DELETED, FILE, KEY, LINE, SHEET, VERSION, cell_address, is_reserved, same};
 use crate::plan::REFUSED_ROWS;
@@ -148,8 +149,8 @@ fn of_unwritten(
             pipeline: table.context.config.name.clone(),
             file: read.origin.name.clone(),
             sheet: sheet.name.clone(),
-            line,
-            cell: cell_address(position.unwrap_or(0), line),
+            line: Line(line).shown(),
+            cell: cell_address(position.unwrap_or(0), Line(line).shown()),
             column: blamed.get(row).map(String::from),
             value: cells()
                 .find(|(name, _)| is_blamed(name))
@@ -265,13 +266,13 @@ pub(super) async fn summarise(table: &mut OpenTable) -> Result<RejectSummary> {
     if table.rejects.has_changed || gives_up || (before.is_none() && table.recorded.has_open_rejects()) {
         summary = RejectSummary::default();
         let retries_from = table.recorded.checkpoint.retries_from;
-        let sink_refused = Code::SinkRefused.name();
+        let awaits = |code: Option<&str>| matches!(Code::named(code), Code::SinkRefused | Code::NotFound);
         let count = |piece: DataFrame| {
             let (pipelines, codes, loads) = (piece["pipeline"].str()?, piece["code"].str()?, piece["load_id"].i64()?);
             for row in (0..piece.height()).filter(|row| pipelines.get(*row) == Some(&config.name)) {
                 let load_id = loads.get(row).unwrap_or_default();
                 summary.open += 1;
-                if codes.get(row) == Some(&sink_refused) && load_id >= retries_from {
+                if awaits(codes.get(row)) && load_id >= retries_from {
                     summary.awaiting += 1;
                     summary.newest = summary.newest.max(load_id);
                 }

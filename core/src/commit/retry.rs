@@ -61,7 +61,8 @@ pub(super) async fn retry(table: &mut OpenTable, from: i64) -> Result<Report> {
 }
 
 async fn snapshots_after(table: &mut OpenTable, time: DateTime<Utc>) -> Result<Option<Snapshots>> {
-    if table.recorded.schema.shape.snapshot.is_none() {
+    let shape = &table.recorded.schema.shape;
+    if shape.snapshot.is_none() || shape.is_scoped() {
         return Ok(None);
     }
     let later = snapshot::trusted_after(&snapshot::since(table, time).await?, time);

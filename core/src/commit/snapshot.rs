@@ -4,6 +4,7 @@ use chrono::{DateTime, Utc};
 use polars::prelude::DataFrame;
 
 use super::OpenTable;
+use crate::config::Config;
 use crate::journal::{Kind, Op};
 use crate::names::VERSION;
 use crate::store::records::SnapshotRow;
@@ -38,11 +39,27 @@ pub(crate) struct Standing {
 }
 
 /// How a snapshot compares with the table.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Shortfall {
     pub live: usize,
     pub absent: usize,
     pub has_no_rows: bool,
+}
+
+/// What a snapshot would delete, and another way out than `accept`.
+pub(crate) type Excess = (String, &'static str);
+
+impl Shortfall {
+    pub(crate) fn excess(self, config: &Config) -> Option<Excess> {
+        let Shortfall { live, absent, has_no_rows } = self;
+        let allowed = ALWAYS_ALLOWED.max((config.tuning.max_delete_share * live as f64) as usize);
+        let keys = if config.shape.layout().is_keyed { "keys" } else { "rows" };
+        if has_no_rows && live > 0 {
+            return Some((format!("has no rows, which would delete all {live} {keys}"), ""));
+        }
+        let cause = format!("lacks {absent} of the {live} {keys} that were live at its time");
+        (absent > allowed).then_some((cause, ", or raise `max_delete_share`"))
+    }
 }
 
 /// The stored snapshots of a time or later, oldest first.
@@ -71,22 +88,23 @@ impl WholeTable {
         })
     }
 
+    pub(crate) fn doubt_note(&self) -> Option<String> {
+        self.doubt.map(|doubt| format!("{}: no key is taken to be absent, because {doubt}", self.name))
+    }
+
     /// Why it is refused, if it would delete too much.
     pub(crate) fn brake(&self, table: &mut OpenTable, standing: &Standing, shortfall: Shortfall) -> Option<String> {
-        let Shortfall { live, absent, has_no_rows } = shortfall;
         let config = &table.context.config;
         // An upserted table no longer knows which keys were live before its last snapshot, and keeps them all anyway.
         let knows_live = standing.later.is_empty() || config.shape.layout().keeps_history;
-        let allowed = ALWAYS_ALLOWED.max((config.tuning.max_delete_share * live as f64) as usize);
-        let (cause, or_else) = if has_no_rows && live > 0 {
-            (format!("has no rows, which would delete all {live} keys"), "")
-        } else if knows_live && absent > allowed {
-            (format!("lacks {absent} of the {live} keys that were live at its time"), ", or raise `max_delete_share`")
-        } else {
-            return None;
-        };
+        let excess = Shortfall { absent: if knows_live { shortfall.absent } else { 0 }, ..shortfall }.excess(config)?;
+        self.refusal(table, "the snapshot", excess)
+    }
+
+    /// Why it is refused for what it would do to the table or to a scope, unless `accept` lets it through.
+    pub(crate) fn refusal(&self, table: &mut OpenTable, subject: &str, (cause, or_else): Excess) -> Option<String> {
         let way_out = self.use_acceptance(table).err()?;
-        Some(format!("the snapshot {cause}; if that is right, {way_out}{or_else}"))
+        Some(format!("{subject} {cause}; if that is right, {way_out}{or_else}"))
     }
 
     /// A query or an overwritten file keeps its name, so a name left in `accept` must not take the brake off for good.
@@ -157,7 +175,8 @@ impl WholeTable {
 
     /// Stores keys that it says nothing of, because their rows were rejected.
     pub(crate) async fn record_unobserved(&self, table: &mut OpenTable, keys: DataFrame) -> Result<()> {
-        if table.context.config.shape.snapshot.is_none() {
+        let shape = &table.context.config.shape;
+        if shape.snapshot.is_none() || !shape.layout().is_keyed {
             return Ok(());
         }
         let time = constant(VERSION, Type::TimestampUtc, self.time.into(), keys.height());

@@ -40,7 +40,9 @@ impl OpenTable {
         let created_in =
             self.recorded.state.journal.and_then(|journal| journal.created_in).filter(|load| *load >= point);
         let excerpt = self.excerpt_to_undo(entries, target, created_in).await?;
+        let changed = Vec::from_iter(changed);
         let replay = Arc::new(Replay {
+            timetable: self.timetable_after(&changed, &undone).await?.into(),
             schema: self.recorded.schema.clone(),
             merger: self.context.config.merger.clone(),
             entries: excerpt.entries.clone(),
@@ -62,12 +64,15 @@ impl OpenTable {
         confirm(&losses, choice)?;
         report.notes.extend(losses.iter().map(|loss| format!("the undo loses {loss}")));
         if self.context.config.shape.snapshot == Some(Snapshot::Folder) {
-            report.notes.push("the table follows its folder again when that next changes, so mend the folder too".into());
+            report
+                .notes
+                .push("the table follows its folder again when that next changes, so mend the folder too".into());
         }
         report.rows_read = report.total();
 
         let removed = self.keep_snapshots(&replay).await?;
         self.store.put(&files.into_iter().map(|(file, _)| file).collect::<Vec<_>>()).await?;
+        self.undo_scopes(changed, replay.undone.clone()).await?;
         self.undo_rejects(target, &replay.undone).await?;
         self.journal(Kind::Undo { target, removed }, None).await?;
         Ok(report)

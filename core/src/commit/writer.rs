@@ -250,7 +250,7 @@ impl<'a> Writer<'a> {
         let deduped = workers.run(move || for_worker.dedupe(&rows)).await?;
         let keys = deduped.keys.clone();
         let is_known = matches!(basis, Basis::Known(..));
-        let (stored, mut before) = match basis {
+        let (mut stored, mut before) = match basis {
             Basis::Known(stored, before) => (*stored, before),
             Basis::Scanned(rows) => (self.table.store.stored(schema, &keys, rows.clone()).await?, rows),
             Basis::Fetch => {
@@ -258,6 +258,12 @@ impl<'a> Writer<'a> {
                 (self.table.store.stored(schema, &keys, rows.clone()).await?, rows)
             }
         };
+        if let Some(scoping) = rules.scope.clone().filter(|_| !is_known) {
+            let rows = [deduped.rows.clone(), stored.rows.clone()];
+            let scopes =
+                workers.run(move || rows.iter().map(|rows| scoping.of(rows)).collect::<Result<Vec<_>>>()).await?;
+            stored.scopes = self.table.store.timetable(scopes).await?.into();
+        }
         let merge = move || decider.merge(deduped, &stored).map(|merged| (merged, stored));
         let ((given, merged), mut stored) = workers.run(merge).await?;
         if self.table.journal.is_none() && !self.table.context.lists_changes() {
@@ -294,6 +300,7 @@ impl<'a> Writer<'a> {
                 if recorder.schema.shape.layout().is_keyed {
                     entries.extend(recorder.given(&given, &merged, &rules, is_exact)?);
                 }
+                entries.extend(merged.unwritten.as_ref().map(|rows| recorder.unwritten(rows)).transpose()?);
                 recorder.pieces(entries)
             };
             workers.run(make).await

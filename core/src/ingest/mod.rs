@@ -8,6 +8,7 @@ mod contents;
 mod group;
 pub(crate) mod hash;
 pub(crate) mod identity;
+mod lookups;
 mod meter;
 mod namesakes;
 mod prepare;
@@ -25,6 +26,7 @@ use chrono::Datelike;
 
 use self::admit::KnownColumns;
 pub(crate) use self::group::{BATCH, StagedGroup};
+pub(crate) use self::lookups::Lookups;
 pub(crate) use self::meter::Meter;
 pub(crate) use self::read::{ReadExtract, Reader, Reads};
 use self::recognise::Recogniser;
@@ -42,6 +44,7 @@ use crate::{FileNote, Report, Result, Target};
 pub(crate) struct Vocabulary {
     conventions: BTreeMap<String, Conventions>,
     spellings: Spellings,
+    lookups: Arc<Lookups>,
 }
 
 /// The extracts of a run that have something to store.
@@ -59,7 +62,13 @@ pub(crate) struct Chosen {
 fn target(context: &Context, Recorded { schema, checkpoint, .. }: &Recorded, vocabulary: &Vocabulary) -> Target {
     let config = &context.config;
     let mut spellings = vocabulary.spellings.clone();
-    let named = config.shape.key.iter().chain(&config.shape.latest_by).chain(&config.tuning.deleted_when);
+    let named = config
+        .shape
+        .key
+        .iter()
+        .chain(config.shape.scope_columns())
+        .chain(&config.shape.latest_by)
+        .chain(&config.tuning.deleted_when);
     schema.columns.iter().map(|column| &column.def.name).chain(named).for_each(|name| spellings.add(name));
     let mut columns = schema.all_known();
     // A sink may store a column under another name, such as a shorter one.
@@ -70,6 +79,7 @@ fn target(context: &Context, Recorded { schema, checkpoint, .. }: &Recorded, voc
     let known = |(name, inferred): (&String, &Inferred)| (name.clone(), Known { inferred: *inferred, binding: false });
     Target {
         key: config.shape.key.clone(),
+        scope: config.shape.scope_columns().into(),
         latest_by: config.shape.latest_by.clone(),
         deleted_when: config.tuning.deleted_when.clone(),
         keys_only: false,
@@ -91,7 +101,8 @@ async fn admit(context: &Context, recorded: &Recorded, reads: Vec<ReadExtract>, 
     let admit = move || {
         let (extracts, refused) = admit::admit(&config, &mut target, known, reads);
         let refused = refused.iter().map(|(name, error)| FileNote::of_error(name, error)).collect();
-        let vocabulary = Vocabulary { conventions: target.conventions, spellings: target.spellings };
+        let vocabulary =
+            Vocabulary { conventions: target.conventions, spellings: target.spellings, lookups: Arc::default() };
         Ok(Chosen { extracts, vocabulary, report: Report { refused, ..Report::default() }, ..Chosen::default() })
     };
     context.workers().run(admit).await
@@ -104,6 +115,14 @@ pub(crate) async fn choose(
     recorded: &mut Recorded,
     reads: Reads,
 ) -> Result<Chosen> {
+    let mut chosen = pick(context, store, recorded, reads).await?;
+    if !chosen.extracts.is_empty() {
+        chosen.vocabulary.lookups = Lookups::read(&context.config, store).await?.into();
+    }
+    Ok(chosen)
+}
+
+async fn pick(context: &Context, store: &mut Store, recorded: &mut Recorded, reads: Reads) -> Result<Chosen> {
     let Reads { mut extracts, unreadable } = reads;
     if !context.config.source.reads_files() {
         return admit(context, recorded, extracts, KnownColumns::default()).await;

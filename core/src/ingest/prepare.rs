@@ -28,6 +28,7 @@ pub(crate) struct Preparer {
     /// See [`Checkpoint::identifying`](crate::store::format::Checkpoint::identifying).
     pub identifying: Vec<String>,
     pub load_id: i64,
+    pub lookups: Arc<super::Lookups>,
     /// The rows that have been staged, and all of them.
     pub progress: Mutex<(u64, u64)>,
 }
@@ -123,9 +124,16 @@ impl Preparer {
     ) -> Result<Prepared> {
         let (staged, shape) = (self.config.stager.stage(batch, plan)?, &self.config.shape);
         let mut checked = self.name_columns(staged.rows, plan, batch)?;
-        checked.faults = staged.faults;
+        let not_found = std::mem::replace(&mut checked.faults, staged.faults);
         let (deleted, mut note) = self.take_markers(&mut checked, batch, &staged.deletes)?;
+        let is_marker = |row: u32| checked.rows.binary_search(&row).is_ok_and(|at| deleted[at]);
+        let matters =
+            |fault: &Fault| !is_marker(fault.row) || shape.key.iter().any(|part| names::same(part, &fault.column));
+        checked.faults.extend(not_found.into_iter().filter(matters).collect::<Vec<_>>());
         self.bind_types(&mut checked, &deleted)?;
+        if read.coverage.has_rows() {
+            self.check_scope(&mut checked, &deleted)?;
+        }
         if !self.schema.abilities.holds_infinity {
             checked.reject_infinities()?;
         }
@@ -204,8 +212,13 @@ impl Preparer {
             return Err(Error::input("staging may drop rows, but cannot add or repeat them"));
         }
         let planned: HashMap<_, _> = plan.columns.iter().map(|column| (column.name.as_str(), column)).collect();
-        let (mut columns, mut taken) = (Vec::new(), HashSet::new());
+        let (mut columns, mut taken, mut faults) = (Vec::new(), HashSet::new(), Vec::new());
         for column in frame.columns().iter().filter(|column| column.name() != ROW) {
+            let (found, missing) = self.lookups.of(column.name()).map(|index| index.taken(column)).transpose()?.unzip();
+            let not_found =
+                |(at, reason): (usize, String)| Fault::new(rows[at], column.name().as_str(), Code::NotFound, reason);
+            faults.extend(missing.into_iter().flatten().map(not_found));
+            let column = found.as_ref().unwrap_or(column);
             let (name, values) = (self.config.sink.column_name(names::trim(column.name())), Values::new(column)?);
             let folded = fold(&name);
             if names::is_reserved(&folded) || !taken.insert(folded.clone()) {
@@ -230,7 +243,7 @@ impl Preparer {
             };
             columns.push((StagedColumn { name, inferred, declared, position }, column));
         }
-        Ok(Checked { rows, columns, faults: Vec::new() })
+        Ok(Checked { rows, columns, faults })
     }
 
     /// Which rows are delete markers. The marker column itself is not stored.
@@ -322,6 +335,38 @@ impl Preparer {
         Ok(Some(keys))
     }
 
+    /// Tidies the scope's columns as those of a key. A row with no scope would be deleted by any other's extract.
+    fn check_scope(&self, checked: &mut Checked, deleted: &[bool]) -> Result<()> {
+        let longest = self.schema.abilities.longest_key / 2 / self.schema.folded_scope().len().max(1);
+        for (name, folded) in self.config.shape.scope.iter().zip(self.schema.folded_scope()) {
+            let index = checked.position(folded).ok_or_else(|| checked.missing("`scope`", name))?;
+            checked.columns[index].1 = key::tidied(&checked.columns[index].1)?;
+            for (row, value) in Values::new(&checked.columns[index].1)?.iter().enumerate() {
+                let (code, fault) = match value {
+                    Value::Null if !deleted[row] => (Code::MissingValue, "is empty".into()),
+                    Value::Text(text) if text.len() > longest => {
+                        (Code::InvalidValue, format!("is longer than {longest} bytes"))
+                    }
+                    Value::Text(text) if text.contains('\0') => (Code::InvalidValue, "has a NUL character".into()),
+                    _ => continue,
+                };
+                checked.fault(row, name, code, format!("scope column {name:?} {fault}"));
+            }
+        }
+        Ok(())
+    }
+
+    /// The scope that a section has from outside its rows, if it is wholly that, under folded names.
+    pub(crate) fn outside_scope(&self, outside: &Batch, plan: &Plan) -> Option<DataFrame> {
+        let rows = crate::Staged::new(plan.typed(outside).ok()?.0, Vec::new()).ok()?.rows;
+        let mut checked = self.name_columns(rows, plan, outside).ok().filter(|_| !plan.transformed)?;
+        self.bind_types(&mut checked, &[true]).and_then(|()| self.check_scope(&mut checked, &[true])).ok()?;
+        let part = |folded: &String| {
+            Some(checked.columns[checked.position(folded)?].1.clone()).filter(|part| !part.has_nulls())
+        };
+        frames::of_columns(self.schema.folded_scope().iter().map(part).collect::<Option<_>>()?).ok()
+    }
+
     fn version(&self, checked: &mut Checked) -> Result<Option<Column>> {
         let Some((name, folded)) = self.config.shape.latest_by.as_ref().zip(self.schema.folded_latest_by()) else {
             return Ok(None);
@@ -386,7 +431,7 @@ impl Preparer {
     /// that, unless format 1 loaded it, or the sink can keep its rows without them in a crash.
     pub(crate) fn counts_rows(&self, read: &ReadExtract) -> bool {
         let lacks_prints = read.before.is_some() && read.comparison.is_none() && self.schema.exists;
-        read.origin.etag().is_none() || self.schema.writes_ahead || lacks_prints
+        !self.config.shape.is_scoped() && (read.origin.etag().is_none() || self.schema.writes_ahead || lacks_prints)
     }
 
     /// In `append`, a row is known by its source and content, and is remembered for as long as its cursor is read.

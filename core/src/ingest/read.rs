@@ -15,6 +15,7 @@ use crate::config::{Config, Progress};
 use crate::plan::Coverage;
 use crate::spill::{PooledBatch, PooledFrame, SpillPool};
 use crate::stage::digest;
+use crate::stage::reshape::{Reshaping, field_of, having};
 use crate::store::records::{FileRow, Record, RejectRow};
 use crate::store::rejects::{KeptRow, Places};
 use crate::{
@@ -111,6 +112,8 @@ impl ReadExtract {
 pub(crate) struct Section {
     pub survey: Survey,
     pub batches: Vec<PooledBatch>,
+    /// See [`Batch::outside`].
+    pub outside: Option<Box<Batch>>,
 }
 
 /// A file that could not be read, and why.
@@ -183,24 +186,44 @@ impl Reader {
         let coverage = Coverage::of(&origin.kind, &self.config.shape);
         let mut read = ReadExtract::new(origin, coverage, self.config.query_source());
         let (mut next, mut position) = (batches.next().await, None);
+        let mut reshaping = Reshaping::new(&read.origin.name, coverage.has_rows());
         while let Some(batch) = next {
-            let batch = match batch {
-                Ok(batch) => batch,
-                Err(error) if read.origin.etag().is_some() => {
-                    return Ok(Err((read.origin, error.coded(Code::Unreadable))));
-                }
-                Err(error) => return Err(error.in_file(&read.origin.name)),
-            };
-            self.meter.add(&batch, &mut position, &self.config);
             let reader = self.clone();
+            batch.iter().for_each(|batch| self.meter.add(batch, &mut position, &self.config));
+            let add = move || match batch.and_then(|batch| reader.reshape(batch, &mut reshaping, coverage)) {
+                Ok(batch) => Ok(Ok((reader.add(read, batch)?, reshaping))),
+                Err(error) if read.origin.etag().is_some() => Ok(Err((read.origin, error.coded(Code::Unreadable)))),
+                Err(error) => Err(error.in_file(&read.origin.name)),
+            };
             // The next batch is decoded while this one is profiled.
-            (read, next) =
-                future::try_join(workers.run(move || reader.add(read, batch)), batches.next().map(Ok)).await?;
+            let added;
+            (added, next) = future::try_join(workers.run(add), batches.next().map(Ok)).await?;
+            (read, reshaping) = match added {
+                Ok(added) => added,
+                Err(unreadable) => return Ok(Err(unreadable)),
+            };
         }
         read.sections.shrink_to_fit();
         read.sections.iter_mut().for_each(|section| section.batches.shrink_to_fit());
         read.completed.took = TimeDelta::from_std(began.elapsed()).unwrap_or_default();
         Ok(Ok(read))
+    }
+
+    /// The batch as the stager reshapes it, with the delete markers that its values make.
+    fn reshape(&self, batch: Batch, reshaping: &mut Reshaping, coverage: Coverage) -> Result<Batch> {
+        if batch.fields.is_empty() {
+            return Ok(batch);
+        }
+        let (stager, sheet) = (&self.config.stager, batch.sheet.clone());
+        let on_sheet = |error: Error| sheet.iter().fold(error, |error, sheet| error.on_sheet(sheet));
+        let mut batch = stager.reshape(batch, reshaping).map_err(on_sheet)?;
+        if let Some((name, values)) = self.config.tuning.deleted_by_value.as_ref().filter(|_| coverage.has_rows()) {
+            let headers = [vec![name.clone()], stager.headers_of(name)].concat();
+            let field = field_of(&batch, &headers, "deleted_when").map_err(on_sheet)?;
+            let flags = having(&batch, field, values).into_iter().zip(batch.delete_flags());
+            batch.deletes = (0..).zip(flags).filter(|(_, (a, b))| a | b).map(|(row, _)| row).collect();
+        }
+        Ok(batch)
     }
 
     fn add(&self, mut read: ReadExtract, mut batch: Batch) -> Result<ReadExtract> {
@@ -224,10 +247,13 @@ impl Reader {
         }
         let continues =
             |section: &mut Section| section.survey.fields == batch.fields && section.survey.sheet == batch.sheet;
-        let mut section = read
-            .sections
-            .pop_if(continues)
-            .unwrap_or_else(|| Section { survey: Survey::of(&batch), batches: Vec::new() });
+        let mut section = read.sections.pop_if(continues).unwrap_or_else(|| Section {
+            survey: Survey::of(&batch),
+            batches: Vec::new(),
+            outside: None,
+        });
+        section.outside = batch.outside.take();
+        batch.title = Vec::new();
         self.config.stager.survey(&batch, &mut section.survey);
         for part in batch.into_parts() {
             section.batches.push(PooledBatch::new(part, &self.pool)?);

@@ -284,7 +284,9 @@ impl Recogniser<'_> {
         reads.retain_mut(|read| {
             let Some((before, Likeness::Edited)) = &read.before else { return true };
             let is_newest = newest_first.iter().take(2).all(|(id, time)| *id == before.id || *time <= before.as_of);
-            if config.shape.snapshot == Some(Snapshot::File) && !config.trusts_time(&read.origin) && !is_newest {
+            // Whether a scope has had a newer file only shows once the edit is staged.
+            let is_whole = config.shape.snapshot == Some(Snapshot::File) && (!config.shape.is_scoped() || read.is_accepted);
+            if is_whole && !config.shape.is_scoped_by_file() && !config.trusts_time(&read.origin) && !is_newest {
                 read.origin.as_of = before.as_of;
                 if !read.is_accepted {
                     let reason = "it is an older snapshot that was edited, so its modified time is no longer its time; set `as_of`, or to mend it at the time that it had, name it in `accept`";

@@ -6,6 +6,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::prepare::Preparer;
 use super::read::ReadExtract;
+use crate::batch::Line;
 use crate::names::{self, cell_address};
 use crate::spill::PooledFrame;
 use crate::stage::digest::{self, hex};
@@ -46,8 +47,8 @@ pub(crate) fn of_batch(
         pipeline: preparer.config.name.clone(),
         file: read.origin.name.clone(),
         sheet: batch.sheet.clone(),
-        line,
-        cell: cell_address(first_position, line),
+        line: Line(line).shown(),
+        cell: cell_address(first_position, Line(line).shown()),
         load_id: preparer.load_id,
         seen_in: Some(preparer.load_id),
         ..RejectRow::default()
@@ -66,8 +67,12 @@ pub(crate) fn of_batch(
         let field =
             plan.columns.iter().find(|column| names::same(&column.name, &fault.column)).map(|column| column.field);
         let keyed = key.clone().filter(|_| preparer.config.shape.layout().is_keyed);
+        let position = field.map_or(first_position, |field| batch.fields[field].position);
+        // The two columns that `unpivot` makes share a position, which no other has.
+        let is_unpivoted =
+            batch.fields.iter().filter(|field| field.position == position).count() == 2 && position != first_position;
         RejectRow {
-            cell: cell_address(field.map_or(first_position, |field| batch.fields[field].position), line),
+            cell: cell_address(Line(line).position().filter(|_| is_unpivoted).unwrap_or(position), Line(line).shown()),
             column: Some(storable(&fault.column)),
             value: field.map(|field| storable(&cells[field].to_string())).unwrap_or_default(),
             reason: storable(&fault.reason),

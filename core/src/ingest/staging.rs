@@ -28,6 +28,8 @@ pub(crate) struct StagedExtract {
     pub reserved: BTreeSet<String>,
     pub rejects: Vec<PooledFrame>,
     pub rejected_keys: Vec<PooledFrame>,
+    /// The scopes that it names from outside its rows, as by its name.
+    pub outside_scopes: Vec<polars::prelude::DataFrame>,
     pub rejected: u64,
     /// Whether some rejected row has no readable key.
     pub has_keyless_reject: bool,
@@ -70,6 +72,7 @@ pub(crate) async fn stage(
         cursor,
         mark: checkpoint.mark.high,
         identifying,
+        lookups: vocabulary.lookups.clone(),
         load_id: recorded.load_id(),
         progress: Mutex::new((0, reads.iter().map(|read| read.rows - read.filtered).sum())),
     };
@@ -160,7 +163,7 @@ fn stage_extract(
     if sections.is_empty() && (read.origin.etag().is_some() || read.coverage.is_whole()) {
         return Err(Error::input("it has no header and no rows").coded(Code::Unreadable));
     }
-    let (mut prepared, mut first) = (Vec::new(), 0);
+    let (mut prepared, mut first, mut outside_scopes) = (Vec::new(), 0, Vec::new());
     for (mut section, plan) in sections.into_iter().zip(&plans) {
         let batches = std::mem::take(&mut section.batches).into_par_iter().enumerate().with_max_len(1);
         let batches = batches.map(|(index, batch)| {
@@ -173,6 +176,8 @@ fn stage_extract(
             Ok(prepared)
         });
         let batches: Vec<Prepared> = batches.collect::<Result<_>>().map_err(|error| on_sheet(error, &section))?;
+        let outside = section.outside.as_ref().filter(|_| preparer.config.shape.is_scoped());
+        outside_scopes.extend(outside.and_then(|outside| preparer.outside_scope(outside, plan)));
         first += batches.len();
         prepared.push((section.survey.sheet, batches));
     }
@@ -185,6 +190,7 @@ fn stage_extract(
         rows: Vec::new(),
         reserved: BTreeSet::new(),
         rejected_keys: Vec::new(),
+        outside_scopes,
         rejected: 0,
         has_keyless_reject: false,
         already_loaded: 0,

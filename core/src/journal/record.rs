@@ -69,6 +69,7 @@ impl Recorder {
             let is_data = |name: &String| (!is_reserved(name) || name == VALID_TO) && !table.key.contains(name);
             let mut hashed = frames::names_of(change.rows());
             hashed.retain(|name| is_data(name) && table.find(name).is_some() && !self.schema.is_stamped(name));
+            hashed.retain(|name| !self.schema.is_precondition(name));
             let (op, rows) = match self.schema.shape.layout().is_keyed {
                 true => keyed_inverse(change, before.part(*part), &table, &hashed)?,
                 false => self.appended_inverse(change, &table)?,
@@ -94,6 +95,12 @@ impl Recorder {
         Ok((op, frames::select_present(&rows, names)?))
     }
 
+    /// Rows that would have been appended, had their scope no newer extract.
+    pub(crate) fn unwritten(&self, rows: &DataFrame) -> Result<(Kind, DataFrame)> {
+        let kind = Kind::Given { is_shown: false, content: Vec::new(), basis: Basis::default() };
+        Ok((kind, frames::select_present(rows, self.schema.table().names())?))
+    }
+
     /// The deduped rows of a merge. With `is_exact`, the table shows those that the merge says it does.
     pub(crate) fn given(
         &self,
@@ -111,7 +118,11 @@ impl Recorder {
             follows_files: snapshots.follows_files,
         });
         let basis = Basis { feed: rules.feed, in_order: rules.in_order, live: rules.live, snapshot };
-        let kind = |is_shown| Kind::Given { is_shown, content: rules.content.clone(), basis: basis.clone() };
+        let kind = |is_shown| Kind::Given {
+            is_shown,
+            content: [&rules.content[..], &rules.ignored].concat(),
+            basis: basis.clone(),
+        };
         let slim = || [KEY, VERSION].into_iter().chain(LINEAGE).map(String::from);
         let data = frames::names_of(rows).into_iter().filter(|name| !is_reserved(name));
         let whole = frames::select_present(rows, data.chain(slim()).chain([DELETED, ABSENT].map(String::from)))?;

@@ -10,7 +10,7 @@ use super::entry::Basis;
 use super::{Entry, Kind, Op, Range, Rewind, SnapshotFacts};
 use crate::frames::{self, NO_ROW};
 use crate::merge::task::{Decider, Step};
-use crate::merge::{Rows, find_in, latest, showing, with_keys, without_keys};
+use crate::merge::{Rows, Timetable, find_in, latest, showing, with_keys, without_keys};
 use crate::names::{ABSENT, AS_OF, FILE, KEY, LINE, LOAD_ID, SHEET, VERSION};
 use crate::store::records::SnapshotRow;
 use crate::store::rows::{comparable, fitted};
@@ -54,7 +54,7 @@ impl Undone {
 }
 
 /// The snapshots by time.
-type Timetable = BTreeMap<DateTime<Utc>, SnapshotRow>;
+type ByTime = BTreeMap<DateTime<Utc>, SnapshotRow>;
 
 pub(crate) struct Replay {
     pub schema: Arc<Schema>,
@@ -63,6 +63,8 @@ pub(crate) struct Replay {
     pub undone: Undone,
     /// The snapshots that are stored now.
     pub snapshots: Vec<SnapshotRow>,
+    /// Those of scopes that will be left. Rows are placed by them in any order, so a replay can know them all.
+    pub timetable: Arc<Timetable>,
     /// The load that created the table, if it is among the entries' loads and is undone.
     pub undone_first: Option<i64>,
     pub load_id: i64,
@@ -71,7 +73,7 @@ pub(crate) struct Replay {
 
 impl Replay {
     /// The snapshots from before the entries.
-    fn first_snapshots(&self) -> Timetable {
+    fn first_snapshots(&self) -> ByTime {
         let (mut known, mut journalled) = (self.snapshots.clone(), Vec::new());
         for entry in self.entries.iter() {
             match &entry.header.kind {
@@ -114,7 +116,11 @@ impl Replay {
         if !self.schema.shape.layout().is_keyed {
             return Ok((self.appended(range)?, edited));
         }
-        self.forward(&mut rewind, given)?;
+        if self.schema.shape.is_scoped() {
+            self.forward_in_scopes(&mut rewind, given)?;
+        } else {
+            self.forward(&mut rewind, given)?;
+        }
         Ok((rewind.state, edited))
     }
 
@@ -149,7 +155,7 @@ impl Replay {
     fn live(&self, state: &Stored, time: DateTime<Utc>) -> Result<DataFrame> {
         match self.schema.shape.layout().keeps_history && self.schema.shape.is_timed() {
             true => as_of(&state.rows, time),
-            false => Ok(state.rows.clone()),
+            false => self.schema.unflagged(state.rows.clone()),
         }
     }
 
@@ -199,15 +205,28 @@ impl Replay {
         Ok(())
     }
 
-    fn merge(&self, rewind: &mut Rewind<'_>, mut step: Step, basis: &Basis, snapshots: &Timetable) -> Result<()> {
+    fn forward_in_scopes(&self, rewind: &mut Rewind<'_>, given: Vec<DataFrame>) -> Result<()> {
+        let entries = || self.entries.iter().zip(&given).filter(|(_, rows)| rows.height() > 0);
+        for (_, rows) in entries().filter(|(entry, _)| matches!(entry.header.kind, Kind::Unobserved { .. })) {
+            rewind.apply(Part::Unobserved, &Change::Insert(rows.clone()))?;
+        }
+        for (entry, rows) in entries() {
+            if let Kind::Given { content, .. } = &entry.header.kind {
+                self.decide(rewind, Step { rows: rows.clone(), content: content.clone() }, &Rules::default())?;
+            }
+        }
+        // A key that an undone load had moved away was in no later snapshot's way, so it has no entry from them.
+        let keys = frames::select(&rewind.state.rows, self.schema.identity_names())?;
+        let keys = latest(&keys, &[KEY.into()], &Rules::default())?.0;
+        self.decide(rewind, Step::of_absent(keys, "(undo)", self.now)?, &Rules::default())
+    }
+
+    fn merge(&self, rewind: &mut Rewind<'_>, mut step: Step, basis: &Basis, snapshots: &ByTime) -> Result<()> {
         if step.rows.height() > 0 && step.rows.schema().contains(ABSENT) {
             // A key is only absent if it has a row.
             let time = frames::column(&step.rows, AS_OF)?.datetime()?.physical().get(0);
             let live = self.live(&rewind.state, time.and_then(DateTime::from_timestamp_micros).unwrap_or_default())?;
             step.rows = with_keys(&step.rows, &live)?;
-        }
-        if step.rows.height() == 0 {
-            return Ok(());
         }
         let later = |time| snapshots.values().filter(move |row| row.trusted && row.as_of > time);
         let basis = Rules {
@@ -222,10 +241,18 @@ impl Replay {
             }),
             ..Rules::default()
         };
-        let rules = Arc::new(self.schema.rules(&*self.merger, step.content, &basis));
+        self.decide(rewind, step, &basis)
+    }
+
+    fn decide(&self, rewind: &mut Rewind<'_>, step: Step, basis: &Rules) -> Result<()> {
+        if step.rows.height() == 0 {
+            return Ok(());
+        }
+        let rules = Arc::new(self.schema.rules(&*self.merger, step.content, basis));
         let decider = Decider { merger: self.merger.clone(), rules, load_id: self.load_id, now: self.now };
         let state = &rewind.state;
-        let stored = Stored { rows: comparable(state.rows.clone(), &state.sightings, &self.schema)?, ..state.clone() };
+        let rows = comparable(state.rows.clone(), &state.sightings, &self.schema)?;
+        let stored = Stored { rows, scopes: self.timetable.clone(), ..state.clone() };
         for (part, change) in decider.merge(decider.dedupe(&step.rows)?, &stored)?.1.changes {
             rewind.apply(part, &if part == Part::Rows { fitted(&change, &self.schema)? } else { change })?;
         }
@@ -239,7 +266,11 @@ impl Replay {
             self.entries.iter().zip(&range.rows).filter(move |(entry, _)| is_wanted(entry))
         };
         let layout = self.schema.kept_layout(Part::Rows);
-        let all = frames::stack(of(Op::Insert).map(|(_, rows)| rows).chain([&range.now.rows]), &layout)?;
+        let is_unwritten =
+            |entry: &Entry| matches!(entry.header.kind, Kind::Given { .. }) && !self.undone.has(entry.header.given_in);
+        let unwritten = self.entries.iter().zip(&range.rows).filter(|(entry, _)| is_unwritten(entry));
+        let all =
+            frames::stack(of(Op::Insert).chain(unwritten).map(|(_, rows)| rows).chain([&range.now.rows]), &layout)?;
         let mut rows = latest(&all, &[KEY.into()], &Rules::default())?.0;
         let is_undo = |load_id| {
             self.entries.iter().any(|entry| entry.load_id == load_id && matches!(entry.header.kind, Kind::Undo { .. }))
@@ -252,6 +283,11 @@ impl Replay {
         if self.undone_first.is_some() {
             let loads = frames::column(&rows, LOAD_ID)?.i64()?.clone();
             rows = frames::filter_by(&rows, |row| loads.get(row) != self.undone_first)?;
+        }
+        if let Some(scoping) = self.schema.scoping() {
+            let loads = frames::column(&rows, LOAD_ID)?.i64()?.clone();
+            rows = frames::filter_by(&rows, |row| loads.get(row).is_none_or(|load| !self.undone.has(load)))?;
+            rows = self.timetable.newest_rows(&rows, &scoping)?;
         }
         Ok(Stored { rows, ..Stored::default() })
     }

@@ -96,7 +96,8 @@ pub(crate) fn reconcile(schema: &Schema, now: &Stored, wanted: &Stored, load_id:
     };
     let mut changes = Vec::new();
     for part in KEPT_BY_KEY {
-        let (old, new, address) = (now.part(part), wanted.part(part), schema.address(part));
+        let names = frames::names_of(wanted.part(part)).into_iter().filter(|name| !schema.is_precondition(name));
+        let (old, new, address) = (now.part(part), &frames::select(wanted.part(part), names)?, schema.address(part));
         let (old_addresses, new_addresses) = (Rows::of(old, &address)?, Rows::of(new, &address)?);
         let (successors, found) = (find_in(&old_addresses, &new_addresses), find_in(&new_addresses, &old_addresses));
         let is_ours = |name: &String| is_reserved(name) || schema.is_loaded(name);

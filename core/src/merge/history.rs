@@ -3,9 +3,10 @@
 use polars::prelude::{Column, DataFrame, DataType};
 use rayon::prelude::*;
 
+use super::Scoping;
 use super::compare::ranks;
 use super::group::matches;
-use super::timeline::{Edits, Event, Fact, NextSnapshot, Seen, Timeline};
+use super::timeline::{Edits, Event, Fact, NextSnapshot, ScopeEnds, Seen, Timeline};
 use super::{Layout, Merged, Merger, Mode, Rows, Rules, Stored, find_in, latest};
 use crate::frames::{self, NO_ROW};
 use crate::names::{ABSENT, AS_OF, DELETED, FILE, KEY, LINEAGE, ROW, VALID_FROM, VALID_TO, VERSION};
@@ -113,8 +114,14 @@ impl Merger for History {
         }
         let (snapshots, snapshot_keys) = next_snapshots(&keys, &firsts, stored, rules)?;
         pool.add(snapshots, AS_OF, &snapshot_keys, Fact::Snapshot)?;
+        // These belong to no key. They are only there to lend their times.
+        let (timetable, first) = (&*stored.scopes, pool.facts.len() as u32);
+        let times =
+            ColumnBuilder::collect(AS_OF, Type::TimestampUtc, timetable.rows.iter().map(|row| row.as_of.into()));
+        pool.add(times.into_frame(), AS_OF, &vec![NO_ROW; timetable.rows.len()], Fact::Snapshot)?;
 
-        let mut data: Vec<_> = [&rules.content, &rules.key, &rules.address].into_iter().flatten().collect();
+        let mut data: Vec<_> =
+            [&rules.content, &rules.ignored, &rules.key, &rules.address].into_iter().flatten().collect();
         data.retain(|name| *name != VALID_FROM);
         let mut named = hashbrown::HashSet::new();
         data.retain(|name| named.insert(*name));
@@ -127,12 +134,19 @@ impl Merger for History {
         let time = |row: usize| Some(times.value(row)).filter(|time| *time != i64::MIN);
         let event = |(source, &(key, fact)): (usize, &(u32, Fact))| {
             let time = time(source).or((fact != Fact::End).then_some(i64::MIN))?;
-            Some(Event { key, time, fact, source: source as u32 })
+            (key != NO_ROW).then_some(Event { key, time, fact, source: source as u32 })
         };
         let mut events: Vec<_> = pool.facts.iter().enumerate().filter_map(event).collect();
         events.par_sort_unstable();
+        let scope_ends = |scoping: &Scoping| {
+            let scopes = scoping.of(&pool.stack(with_content, scoping.columns())?)?.str()?.clone();
+            let (files, rejects) =
+                (frames::column(deduped, FILE)?.str()?.clone(), NextSnapshot::new(&keys, stored, rules)?);
+            Ok::<_, Error>(ScopeEnds { timetable, first, scopes, files, rejects })
+        };
         let timeline = Timeline {
             rules,
+            scope_ends: rules.scope.as_ref().map(scope_ends).transpose()?,
             content: Rows::of(&content, &rules.content)?,
             rest: Rows::of(&rest, &rules.missing)?,
             precedence: Rows::precedence(&facts)?,
@@ -205,6 +219,7 @@ impl Pooled<'_> {
         let lifted: Vec<_> = edits.lifted_tombstones.iter().map(|row| self.keys[*row as usize].0).collect();
         merged.push(Part::Tombstones, Change::Delete, self.deduped, &lifted)?;
         merged.put(Part::Tombstones, self.deduped, &edits.tombstones, false)?;
+        merged.push(Part::Sightings, Change::Delete, self.deduped, &edits.lifted_sightings)?;
         merged.put(Part::Sightings, self.deduped, &edits.sightings, stored.sightings.height() > 0)?;
         Ok(merged)
     }

@@ -1,6 +1,7 @@
 //! Stage 4, merge: the merge rules. They exist only here, and do no I/O: every sink stores what they decide.
 
 mod append;
+mod blanks;
 mod collisions;
 mod compare;
 mod dedupe;
@@ -8,6 +9,8 @@ mod group;
 mod history;
 mod layout;
 mod plain;
+mod policy;
+mod scope;
 pub(crate) mod task;
 mod timeline;
 mod upsert;
@@ -28,6 +31,9 @@ pub(crate) use history::showing;
 pub use layout::Fetch;
 pub(crate) use layout::Layout;
 pub use plain::{Changes, absent, append, as_of, dedupe, history, upsert};
+pub use policy::{Blanks, OnDelete, Only};
+pub(crate) use policy::{Flag, Policy};
+pub(crate) use scope::{Scoping, Timetable};
 pub use upsert::Upsert;
 
 use crate::{Change, ColumnDef, Outcomes, Part, Result, frames};
@@ -125,9 +131,21 @@ pub struct Rules {
     pub first_row_no: i64,
     /// In `append`, rows with a cursor below this will never be read again. With `i64::MAX`, no row will.
     pub reread_from: Option<i64>,
+    /// The staged columns that are stored, but not compared. They are not in `content`.
+    pub ignored: Vec<String>,
+    /// Whether the version is one of those.
+    pub(crate) ignores_version: bool,
+    pub(crate) policy: Policy,
+    pub(crate) flag: Option<Flag>,
+    pub(crate) scope: Option<Scoping>,
 }
 
 impl Rules {
+    /// Whether equal rows in a row are one version of a history.
+    fn joins_equals(&self) -> bool {
+        self.timed || self.ignores_version
+    }
+
     fn identity(&self, rows: &DataFrame) -> Result<DataFrame> {
         frames::select_present(rows, self.key.iter().chain(self.address.iter().filter(|name| !self.key.contains(name))))
     }
@@ -163,6 +181,8 @@ pub struct Stored {
     pub unobserved: DataFrame,
     /// From [`Part::Appended`].
     pub appended: DataFrame,
+    /// From [`Part::Scopes`], for the scopes of the staged and the stored rows.
+    pub(crate) scopes: std::sync::Arc<Timetable>,
 }
 
 impl Stored {
@@ -207,6 +227,8 @@ pub struct Merged {
     pub changes: Vec<(Part, Change)>,
     /// The indices of the staged rows, other than markers, that the table does not show afterwards.
     pub(crate) hidden: Vec<u32>,
+    /// In `append`, the rows that have lost their scope already, numbered after those that are written.
+    pub(crate) unwritten: Option<DataFrame>,
 }
 
 impl Merged {

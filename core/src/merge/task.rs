@@ -5,7 +5,9 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use polars::prelude::DataFrame;
 
+use super::Blanks;
 use super::{Layout, Merged, Merger, Rows, Rules, Stored, distinct, find, latest, without_keys};
+use crate::batch::Line;
 use crate::names::{
     ABSENT, AS_OF, DELETED, FILE, KEY, LINE, LOAD_ID, LOADED_AT, SHEET, VALID_FROM, VERSION, is_reserved,
 };
@@ -63,7 +65,7 @@ impl Unseen {
 
 /// A step's rows without their duplicates.
 pub(crate) struct Deduped {
-    rows: DataFrame,
+    pub rows: DataFrame,
     outcomes: Outcomes,
     /// The keys whose stored rows its merge needs.
     pub keys: DataFrame,
@@ -80,8 +82,14 @@ pub(crate) struct Decider {
 
 impl Decider {
     pub(crate) fn dedupe(&self, rows: &DataFrame) -> Result<Deduped> {
-        let (rows, outcomes) = self.merger.dedupe(rows, &self.rules)?;
-        Ok(Deduped { keys: self.merger.lookup(&rows, &self.rules)?, rows, outcomes })
+        let given = Line::shown_in(rows)?;
+        let (rows, outcomes) = self.merger.dedupe(&given, &self.rules)?;
+        let keys = self.merger.lookup(&rows, &self.rules)?;
+        Ok(match self.rules.policy.blanks {
+            Blanks::Clear => Deduped { keys, rows, outcomes },
+            // A duplicate may fill the blanks of the row that beats it.
+            Blanks::Keep => Deduped { keys, rows: given, outcomes: Outcomes::default() },
+        })
     }
 
     /// Gives the rows as they were merged, and the result.
@@ -93,9 +101,10 @@ impl Decider {
         if !self.rules.timed && rows.schema().contains(ABSENT) {
             rows = versioned(rows, &stored.rows, self.merger.mode().layout())?;
         }
-        let mut merged = self.merger.merge(&rows, stored, &self.rules)?;
+        let mut merged = super::policy::merge(&*self.merger, &rows, stored, &self.rules)?;
         merged.outcomes += outcomes;
         merged.changes.iter_mut().try_for_each(|(_, change)| self.stamp(change))?;
+        merged.unwritten = merged.unwritten.map(|rows| self.stamped(rows)).transpose()?;
         Ok((rows, merged))
     }
 
@@ -103,12 +112,15 @@ impl Decider {
     fn stamp(&self, change: &mut Change) -> Result<()> {
         let rows = change.rows();
         if matches!(change, Change::Insert(_)) || rows.schema().contains(VERSION) {
-            let stamps =
-                [(LOAD_ID, Type::Integer, self.load_id.into()), (LOADED_AT, Type::TimestampUtc, self.now.into())];
-            let stamps = stamps.map(|(name, ty, value)| constant(name, ty, value, rows.height()));
-            *change = change.with_rows(frames::with(rows.clone(), stamps)?);
+            *change = change.with_rows(self.stamped(rows.clone())?);
         }
         Ok(())
+    }
+
+    fn stamped(&self, rows: DataFrame) -> Result<DataFrame> {
+        let stamps = [(LOAD_ID, Type::Integer, self.load_id.into()), (LOADED_AT, Type::TimestampUtc, self.now.into())];
+        let stamps = stamps.map(|(name, ty, value)| constant(name, ty, value, rows.height()));
+        frames::with(rows, stamps)
     }
 }
 

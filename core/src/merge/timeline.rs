@@ -3,12 +3,14 @@
 use hashbrown::HashSet;
 use polars_arrow::bitmap::Bitmap;
 
+use super::Timetable;
 use super::compare::ranks;
 use super::group::{Keyed, matches};
 use super::{Rows, Rules, Stored};
 use crate::frames::{self, NO_ROW};
 use crate::names::VERSION;
 use crate::{Outcomes, Result};
+use polars::prelude::StringChunked;
 
 /// Finds the first snapshot after the staged one that observed a key, as present or as absent.
 pub(super) struct NextSnapshot<'a> {
@@ -29,7 +31,44 @@ impl<'a> NextSnapshot<'a> {
     }
 
     pub(super) fn after(&self, key: usize) -> Option<usize> {
-        self.later.iter().position(|(time, _)| !self.unobserved.contains(&(key as u32, time.timestamp_micros())))
+        self.later.iter().position(|(time, _)| !self.is_unobserved(key, time.timestamp_micros()))
+    }
+
+    pub(super) fn is_unobserved(&self, key: usize, time: i64) -> bool {
+        self.unobserved.contains(&(key as u32, time))
+    }
+}
+
+/// Where snapshots are of scopes, a version ends with the first of its scope that has no sighting of it.
+pub(super) struct ScopeEnds<'a> {
+    pub timetable: &'a Timetable,
+    /// The row of the pool at which those of the timetable start.
+    pub first: u32,
+    /// The scope of each row of the pool that has content.
+    pub scopes: StringChunked,
+    /// The extract of each staged row.
+    pub files: StringChunked,
+    pub rejects: NextSnapshot<'a>,
+}
+
+impl ScopeEnds<'_> {
+    fn scope(&self, seen: Seen) -> Option<&str> {
+        self.scopes.get(seen.content as usize)
+    }
+
+    fn end(&self, key: u32, seen: Seen, last_seen: i64) -> Option<Event> {
+        let at = self.timetable.next(self.scope(seen), last_seen, key as usize, &self.rejects)?;
+        Some(Event { key, time: self.timetable.rows[at].time(), fact: Fact::Snapshot, source: self.first + at as u32 })
+    }
+
+    /// Whether a stored version that ends at this time was ended by a snapshot, which is then worked out afresh.
+    fn has_ended(&self, stored: u32, time: i64) -> bool {
+        self.timetable.at(self.scopes.get(stored as usize), time).next().is_some()
+    }
+
+    /// Whether the snapshot that lacks a key is of the scope in which the key was seen at that very time.
+    fn takes_out(&self, marker: u32, seen: Seen, time: i64) -> bool {
+        self.timetable.at(self.scope(seen), time).any(|it| Some(&*it.file) == self.files.get(marker as usize))
     }
 }
 
@@ -86,6 +125,8 @@ pub(super) struct Edits {
     pub sightings: Vec<u32>,
     pub tombstones: Vec<u32>,
     pub lifted_tombstones: Vec<u32>,
+    /// Staged rows whose key was not seen at their time after all.
+    pub lifted_sightings: Vec<u32>,
     /// Staged rows that lost.
     pub stale: Vec<u32>,
 }
@@ -99,6 +140,7 @@ impl Edits {
         self.sightings.extend(other.sightings);
         self.tombstones.extend(other.tombstones);
         self.lifted_tombstones.extend(other.lifted_tombstones);
+        self.lifted_sightings.extend(other.lifted_sightings);
         self.stale.extend(other.stale);
         self
     }
@@ -112,6 +154,7 @@ pub(super) struct Timeline<'a> {
     pub precedence: Rows,
     pub deleted: Bitmap,
     pub absent: Bitmap,
+    pub scope_ends: Option<ScopeEnds<'a>>,
     /// When the stored version in a row of the pool ends.
     pub stored_end: &'a (dyn Fn(u32) -> Option<i64> + Sync),
 }
@@ -128,16 +171,34 @@ impl Timeline<'_> {
     pub(super) fn fold(&self, events: &[Event], edits: &mut Edits) {
         // The stored version that covers the time reached, and the version that covers it from now on.
         let (mut covering, mut open) = (None, None::<Open>);
+        let mut last_seen = i64::MIN;
+        let scope_end = |open: Open, last_seen| self.scope_ends.as_ref()?.end(events[0].key, open.seen, last_seen);
         for moment in events.chunk_by(|a, b| a.time == b.time) {
-            let of = |fact| moment.iter().find(|event| event.fact == fact).map(|event| event.source);
-            let known = stored_observation(moment, &mut covering);
-            let observed = match of(Fact::Staged) {
-                Some(row) => Some(self.settle(row, known, of(Fact::Tombstone), open.map(|open| open.seen), edits)),
-                None => known,
+            let (time, of) = (moment[0].time, |fact| source_of(moment, fact));
+            if let Some((ended, end)) = open.zip(open.and_then(|open| scope_end(open, last_seen)))
+                && end.time < time
+            {
+                self.close(ended, Some(end), edits);
+                open = None;
+            }
+            let known = self.stored_observation(moment, &mut covering);
+            let observed = match (of(Fact::Staged), &self.scope_ends) {
+                (Some(row), Some(ends)) if self.absent.get_bit(row as usize) => {
+                    let is_taken_out = matches!(known, Some(Observation::Row(seen)) if ends.takes_out(row, seen, time));
+                    edits.outcomes.removed += u64::from(is_taken_out || (known.is_none() && open.is_some()));
+                    if is_taken_out {
+                        edits.lifted_sightings.push(row);
+                        edits.deletes.extend(of(Fact::Start));
+                    }
+                    known.filter(|_| !is_taken_out)
+                }
+                (Some(row), _) => Some(self.settle(row, known, of(Fact::Tombstone), open.map(|open| open.seen), edits)),
+                (None, _) => known,
             };
             let Some(observed) = observed else { continue };
+            last_seen = time;
             let started = match (observed, open) {
-                (Observation::Row(seen), Some(open)) if self.rules.timed && self.same(seen, open.seen) => None,
+                (Observation::Row(seen), Some(open)) if self.rules.joins_equals() && self.same(seen, open.seen) => None,
                 _ => {
                     if let Some(open) = open.take() {
                         self.close(open, Some(moment[0]), edits);
@@ -153,8 +214,27 @@ impl Timeline<'_> {
             }
         }
         if let Some(open) = open {
-            self.close(open, None, edits);
+            self.close(open, scope_end(open, last_seen), edits);
         }
+    }
+
+    /// What the stored facts of one moment say, the strongest last.
+    fn stored_observation(&self, moment: &[Event], covering: &mut Option<u32>) -> Option<Observation> {
+        let seen = |stored, source| Observation::Row(Seen { content: stored, rest: stored, source });
+        moment.iter().fold(None, |known, event| match (event.fact, *covering) {
+            (Fact::End, ended) => {
+                *covering = None;
+                let ends = self.scope_ends.as_ref().zip(ended);
+                ends.is_none_or(|(ends, ended)| !ends.has_ended(ended, event.time)).then_some(Observation::Gone)
+            }
+            (Fact::Start, _) => {
+                *covering = Some(event.source);
+                Some(seen(event.source, event.source))
+            }
+            (Fact::Snapshot | Fact::Sighting, Some(stored)) => Some(seen(stored, event.source)),
+            (Fact::Snapshot | Fact::Tombstone, _) => Some(Observation::Gone),
+            (Fact::Sighting | Fact::Staged, _) => known,
+        })
     }
 
     fn close(&self, open: Open, end: Option<Event>, edits: &mut Edits) {
@@ -217,7 +297,7 @@ impl Timeline<'_> {
             snapshots.is_none() && self.precedence.order(row as usize, &self.precedence, rival.source as usize).is_lt()
         };
         let lost_to = rival.filter(|rival| from_earlier_extract(*rival));
-        if self.rules.timed
+        if self.rules.joins_equals()
             && !self.rules.in_order
             && lost_to.is_none()
             && snapshots.is_none_or(|snapshots| !snapshots.trusted)
@@ -234,7 +314,7 @@ impl Timeline<'_> {
                 *if lost_to.is_some() { &mut outcomes.stale } else { &mut outcomes.updated } += 1;
                 edits.stale.extend(lost_to.map(|_| row));
             }
-            (None, Some(before)) if self.rules.timed && self.same(seen, before) => outcomes.unchanged += 1,
+            (None, Some(before)) if self.rules.joins_equals() && self.same(seen, before) => outcomes.unchanged += 1,
             (None, Some(_)) => outcomes.updated += 1,
             (None, None) => outcomes.inserted += 1,
         }
@@ -242,20 +322,6 @@ impl Timeline<'_> {
     }
 }
 
-/// What the stored facts of one moment say, the strongest last.
-fn stored_observation(moment: &[Event], covering: &mut Option<u32>) -> Option<Observation> {
-    let seen = |stored, source| Observation::Row(Seen { content: stored, rest: stored, source });
-    moment.iter().fold(None, |known, event| match (event.fact, *covering) {
-        (Fact::End, _) => {
-            *covering = None;
-            Some(Observation::Gone)
-        }
-        (Fact::Start, _) => {
-            *covering = Some(event.source);
-            Some(seen(event.source, event.source))
-        }
-        (Fact::Snapshot | Fact::Sighting, Some(stored)) => Some(seen(stored, event.source)),
-        (Fact::Snapshot | Fact::Tombstone, _) => Some(Observation::Gone),
-        (Fact::Sighting | Fact::Staged, _) => known,
-    })
+fn source_of(moment: &[Event], fact: Fact) -> Option<u32> {
+    moment.iter().find(|event| event.fact == fact).map(|event| event.source)
 }

@@ -10,8 +10,8 @@ use crate::config::{Callback, Config, OnDrift, Progress, Tuning};
 use crate::names::{self, same};
 use crate::store::format::Shape;
 use crate::{
-    Append, ColumnWatermark, Error, History, KeyCase, Mark, Merger, Mode, Result, Sink, Snapshot, Source, Stager,
-    Staging, Upsert, Watermark, Workers,
+    Append, Blanks, ColumnWatermark, Error, History, KeyCase, Mark, Merger, Mode, OnDelete, Only, Result, Sink,
+    Snapshot, Source, Stager, Staging, Upsert, Watermark, Workers,
 };
 
 /// Builds a [`Pipeline`]. It needs a mode and a sink; everything else has a safe default.
@@ -49,9 +49,12 @@ impl PipelineBuilder {
                 key_case: KeyCase::Exact,
                 latest_by: None,
                 snapshot: None,
+                scope: Vec::new(),
+                policy: Default::default(),
             },
             tuning: Tuning {
                 deleted_when: None,
+                deleted_by_value: None,
                 accept: Vec::new(),
                 max_delete_share: 0.25,
                 max_reject_share: 1.0,
@@ -143,6 +146,48 @@ impl PipelineBuilder {
         self
     }
 
+    /// A column, and the values in it which say that a row's key was deleted, in any letter case. It is stored.
+    pub fn deleted_when_is(
+        mut self,
+        column: impl Into<String>,
+        values: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        self.tuning.deleted_by_value = Some((column.into(), strings(values)));
+        self
+    }
+
+    /// Takes each extract as the whole of each scope that it names, such as a region or an order. It deletes only there.
+    ///
+    /// In `append`, the newest extract's rows replace those of its scopes, and `_file` makes an edited file replace its own.
+    pub fn scope(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.shape.scope = strings(columns);
+        self
+    }
+
+    /// Columns that are stored, but in which a change alone is no change.
+    pub fn ignore_changes(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.shape.policy.ignore_changes = strings(columns);
+        self
+    }
+
+    /// Leaves stored rows alone, or unknown keys. Their rows count as `filtered`.
+    pub fn only(mut self, only: Only) -> Self {
+        self.shape.policy.only = Some(only);
+        self
+    }
+
+    /// What an empty cell means. By default it clears the stored value.
+    pub fn blanks(mut self, blanks: Blanks) -> Self {
+        self.shape.policy.blanks = blanks;
+        self
+    }
+
+    /// What becomes of a deleted key's row in `upsert`. By default it is removed.
+    pub fn on_delete(mut self, on_delete: OnDelete) -> Self {
+        self.shape.policy.on_delete = on_delete;
+        self
+    }
+
     /// Lets each of these extracts through once: a snapshot past the brake, or a file that looks like a stray or a copy,
     /// or has too many rejects.
     /// In a `folder` snapshot, name a file that was changed or removed.
@@ -220,7 +265,11 @@ impl PipelineBuilder {
 
     /// Checks the settings. Nothing is read or written until the pipeline runs.
     pub fn build(self) -> Result<Pipeline> {
-        let Self { name, source, stager, merger, watermark, sink, shape, tuning } = self;
+        let Self { name, source, stager, merger, watermark, sink, mut shape, tuning } = self;
+        if shape.is_scoped() {
+            let reads_files = source.as_ref().is_none_or(Source::reads_files);
+            shape.snapshot.get_or_insert(if reads_files { Snapshot::File } else { Snapshot::Query });
+        }
         let needs = |what| Error::config(format!("pipeline {name:?} needs {what}"));
         let config = Config {
             has_source: source.is_some(),
@@ -256,8 +305,12 @@ fn conflict(config: &Config) -> Option<String> {
         let nearest = names::suggestion(part, shape.key.iter().map(String::as_str));
         return Some(format!("`optional_key` names {part:?}, which is not part of the key{nearest}"));
     }
-    if let Some(name) =
-        named.iter().copied().chain(&shape.latest_by).find(|name| names::is_reserved(&names::fold(name)))
+    if let Some(name) = named
+        .iter()
+        .copied()
+        .chain(&shape.latest_by)
+        .chain(shape.scope_columns())
+        .find(|name| names::is_reserved(&names::fold(name)))
     {
         return Some(format!("{name:?} is a name that Landfall uses; rename the source's column"));
     }
@@ -266,6 +319,7 @@ fn conflict(config: &Config) -> Option<String> {
         let offered: Vec<_> = offered.iter().map(|mode| format!("`{mode}`")).collect();
         return Some(format!("the sink does not offer `{}`, only {}", shape.mode, offered.join(" and ")));
     }
+    let (policy, has_markers) = (&shape.policy, tuning.deleted_when.is_some() || tuning.deleted_by_value.is_some());
     let conflicts = [
         (config.name.is_empty() || config.name.len() > 200, "a pipeline's name needs 1 to 200 bytes"),
         (!appends && shape.key.is_empty(), "`upsert` and `history` need a `key`"),
@@ -278,8 +332,41 @@ fn conflict(config: &Config) -> Option<String> {
             "`optional_key` cannot name the whole key",
         ),
         (
-            appends && (shape.latest_by.is_some() || shape.snapshot.is_some() || tuning.deleted_when.is_some()),
+            appends && (shape.latest_by.is_some() || (shape.snapshot.is_some() && !shape.is_scoped()) || has_markers),
             "`append` keeps every row, so it takes no `latest_by`, `snapshot` or `deleted_when`",
+        ),
+        (
+            appends && *policy != Default::default(),
+            "`append` changes no row, so it takes no `ignore_changes`, `only`, `blanks` or `on_delete`",
+        ),
+        (
+            shape.layout().keeps_history && policy.on_delete == OnDelete::Flag,
+            "a history keeps its deleted rows as it is, so it takes no `on_delete`",
+        ),
+        (
+            policy.only == Some(Only::Insert) && shape.snapshot.is_some(),
+            "`only = \"insert\"` leaves stored rows alone, so it takes no `snapshot` or `scope`",
+        ),
+        (
+            shape.key.iter().chain(&shape.scope).any(|name| shape.ignores(name)),
+            "`ignore_changes` names a column of the key or the scope",
+        ),
+        (
+            shape.is_scoped() && shape.snapshot == Some(Snapshot::Folder),
+            "a \"folder\" snapshot is the whole table, so it takes no `scope`",
+        ),
+        (
+            shape.is_scoped_by_file() && (!appends || !files),
+            "`scope = \"_file\"` is for `append` from files; for another mode, make a column `from = \"file\"` the scope",
+        ),
+        (
+            (1..shape.scope.len()).any(|at| shape.scope[..at].iter().any(|earlier| same(earlier, &shape.scope[at]))),
+            "`scope` names a column twice",
+        ),
+        (shape.scope.iter().any(|name| shape.is_optional(name)), "a part of the `scope` cannot be in `optional_key`"),
+        (
+            !config.stager.lookups().is_empty() && config.sink.table_name().is_none(),
+            "a column's `lookup` reads another table of the sink's database, so it needs a SQL sink",
         ),
         (
             files && has_cursor,

@@ -128,7 +128,7 @@ async fn by_key(store: &mut Store, schema: &Arc<Schema>, keys: &[Vec<String>]) -
     if !schema.shape.layout().is_keyed {
         return store.search(schema, &keys).await;
     }
-    let rows = store.rows_of(schema, &schema.table().names(), &keys).await?;
+    let rows = schema.unflagged(store.rows_of(schema, &schema.table().names(), &keys).await?)?;
     match rows.column(VALID_TO) {
         Ok(ends) if schema.shape.layout().keeps_history => {
             frames::filter(&rows, ends.is_null().iter().flatten().collect())

@@ -4,7 +4,7 @@ use super::Pipeline;
 use crate::plan::check;
 use crate::store::Store;
 use crate::store::format::{TABLE_STATE, TableState};
-use crate::store::records::{ChangeRow, FileRow, LoadRow, PrintRow, Record, RejectRow, SnapshotRow};
+use crate::store::records::{ChangeRow, FileRow, LoadRow, PrintRow, Record, RejectRow, ScopeRow, SnapshotRow};
 use crate::{Access, ColumnDef, Part, Result};
 
 impl Pipeline {
@@ -32,14 +32,15 @@ impl Pipeline {
         new.check_has_key()?;
         store.define(&old, &new).await?;
         let (appends, snapshots) = (!shape.layout().is_keyed, shape.snapshot.is_some());
-        let sights = new.keeps_versions_apart() || (shape.layout().keeps_history && shape.is_timed());
+        let sights = new.keeps_versions_apart() || (shape.layout().keeps_history && shape.has_unshown_versions());
         let parts = [
             (true, LoadRow::table()),
             (true, RejectRow::table()),
             (config.source.reads_files(), FileRow::table()),
             (config.source.reads_files(), PrintRow::table()),
-            (snapshots, SnapshotRow::table()),
-            (snapshots, new.by_key(Part::Unobserved)),
+            (snapshots && !shape.is_scoped(), SnapshotRow::table()),
+            (shape.is_scoped(), ScopeRow::table()),
+            (snapshots && !appends, new.by_key(Part::Unobserved)),
             (config.tuning.keep_changes_days > 0, ChangeRow::table()),
             (sights, new.by_key(Part::Sightings)),
             (true, new.by_key(if appends { Part::Appended } else { Part::Tombstones })),

@@ -193,7 +193,9 @@ impl Pipeline {
                     break;
                 }
             };
-            let keep = move || Ok((digest::of_cells(cells, &batch), PooledBatch::new(batch, &pool)?));
+            let keep = move || {
+                Ok((digest::of_title(digest::of_cells(cells, &batch), &batch), PooledBatch::new(batch, &pool)?))
+            };
             let (digest, pooled) = config.tuning.workers.run(keep).await?;
             cells = digest;
             batches.push(pooled);

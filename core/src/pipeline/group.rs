@@ -8,6 +8,7 @@ use hashbrown::HashMap;
 use polars::prelude::{DataFrame, DataType};
 use rayon::prelude::*;
 
+use super::scopes;
 use crate::commit::snapshot::{Shortfall, Standing, WholeTable};
 use crate::commit::{OpenTable, REASON, Writer, refusing, rejects};
 use crate::config::{Context, Progress};
@@ -40,14 +41,14 @@ pub(super) struct Group {
 
 /// The inputs of the merge of one range of keys.
 #[derive(Default)]
-struct Task {
-    rows: Frames,
+pub(super) struct Task {
+    pub rows: Frames,
     /// All the stored rows in that range, if they have been scanned.
-    scanned: Option<Frames>,
+    pub scanned: Option<Frames>,
     /// The live keys that a snapshot lacks.
-    absent: Option<PooledFrame>,
+    pub absent: Option<PooledFrame>,
     /// The keys that it has only rejected.
-    unobserved: Option<PooledFrame>,
+    pub unobserved: Option<PooledFrame>,
 }
 
 /// A task's rows, ready to merge.
@@ -74,9 +75,22 @@ pub(super) async fn load(table: &mut OpenTable, mut group: Group) -> Result<Repo
     let coverage = group.staged.extracts.first().map_or(Coverage::Snapshot, |extract| extract.read.coverage);
     let mut report = Report::default();
     let mut basis = basis(table, &group, coverage);
-    let mut standing = None;
+    let (mut standing, mut replacement) = (None, None);
     let tasks = match &group.whole {
         None => partition(&table.context, &mut group.staged).await?,
+        Some(whole) if group.staged.schema.shape.is_scoped() && coverage.has_rows() => {
+            match scopes::compare(table, &mut group.staged, whole).await? {
+                Ok((tasks, of_scopes)) => {
+                    report.notes.extend(whole.doubt_note().filter(|_| of_scopes.is_doubted()));
+                    replacement = Some(of_scopes);
+                    tasks
+                }
+                Err((code, reason)) => {
+                    report.refuse(&whole.name, code, reason);
+                    return Ok(report);
+                }
+            }
+        }
         Some(whole) => {
             let standing = standing.insert(whole.standing(table).await?);
             if let Some(rival) = standing.rival.as_ref().filter(|rival| rival.source != whole.source) {
@@ -92,9 +106,7 @@ pub(super) async fn load(table: &mut OpenTable, mut group: Group) -> Result<Repo
                 report.refuse(&whole.name, Code::Brake, reason);
                 return Ok(report);
             }
-            report.notes.extend(
-                whole.doubt.map(|doubt| format!("{}: no key is taken to be absent, because {doubt}", whole.name)),
-            );
+            report.notes.extend(whole.doubt_note());
             basis.snapshots = whole.for_merge(table, standing);
             tasks
         }
@@ -111,8 +123,13 @@ pub(super) async fn load(table: &mut OpenTable, mut group: Group) -> Result<Repo
     }
     let is_first = !table.recorded.schema.exists;
     report.absorb(table.begin_group(&reader.staged).await?);
-    if let Some((whole, standing)) = reader.whole.as_ref().zip(standing.as_ref()) {
-        whole.record(table, standing).await?;
+    if let Some(replacement) = replacement {
+        report.outcomes.removed += replacement.record(table).await?;
+    }
+    if let Some(whole) = &reader.whole {
+        if let Some(standing) = &standing {
+            whole.record(table, standing).await?;
+        }
         for keys in tasks.iter().filter_map(|task| task.unobserved.as_ref()) {
             whole.record_unobserved(table, keys.get(&reader.context.pool)?).await?;
         }
@@ -160,7 +177,7 @@ fn basis(table: &OpenTable, group: &Group, coverage: Coverage) -> Rules {
     Rules {
         feed: coverage.is_feed(),
         in_order: is_current && group.has_cursor,
-        live: is_current && config.tuning.deleted_when.is_none(),
+        live: is_current && config.tuning.deleted_when.is_none() && config.tuning.deleted_by_value.is_none(),
         reread_from: group.reread_from,
         ..Rules::default()
     }
@@ -189,7 +206,7 @@ async fn compare(
     let shape = &old.shape;
     // The newest snapshot of a history changes only the current versions, so the scan gives all that its merge needs.
     let is_enough = !shape.layout().keeps_history || (shape.snapshot.is_some() && !standing.is_late);
-    let scans_rows = old.own && coverage.has_rows() && is_enough;
+    let scans_rows = old.own && old.flag().is_none() && coverage.has_rows() && is_enough;
     let merger = &*context.config.merger;
     let address = old.lookup_names();
     let wanted = match scans_rows {
@@ -365,7 +382,8 @@ impl TaskReader {
                 let causes = std::iter::repeat((None, &*collisions.reason));
                 loaded.colliding = (together.height() > 0).then(|| refusing(together, causes)).transpose()?;
             }
-            if self.staged.schema.shape.snapshot.is_some() {
+            let shape = &self.staged.schema.shape;
+            if shape.snapshot.is_some() && shape.layout().is_keyed {
                 (rows, loaded.outcomes) = dedupe_snapshot(&rows)?;
             }
             loaded.steps = self.staged.steps(rows)?;

@@ -10,7 +10,9 @@ use serde::Serialize;
 use super::Pipeline;
 use crate::names::{AS_OF, FILE, KEY, LINE, LOAD_ID, SHEET, VALID_FROM, VALID_TO, VERSION, is_reserved};
 use crate::store::format::{TABLE_STATE, TableState};
-use crate::store::records::{ChangeRow, FileRow, LoadRow, PrintRow, Record, RejectRow, SnapshotRow, StateRow};
+use crate::store::records::{
+    ChangeRow, FileRow, LoadRow, PrintRow, Record, RejectRow, ScopeRow, SnapshotRow, StateRow,
+};
 use crate::store::schema::Schema;
 use crate::store::{Store, key};
 use crate::{Access, Error, Part, Reject, Result, Value, Values, as_of, frames};
@@ -74,6 +76,7 @@ impl Pipeline {
                 None => return Ok(DataFrame::empty()),
             },
             Part::Changes => ChangeRow::table(),
+            Part::Scopes => ScopeRow::table(),
             Part::State => StateRow::table(),
             Part::Loads => LoadRow::table(),
             Part::Files => FileRow::table(),

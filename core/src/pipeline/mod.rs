@@ -16,6 +16,7 @@ mod load;
 mod log;
 mod measure;
 mod run;
+mod scopes;
 mod together;
 mod undo;
 

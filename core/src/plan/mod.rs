@@ -14,7 +14,7 @@ pub(crate) use self::ledger::{Headers, Ledger, Original};
 pub(crate) use self::recorded::{Recorded, check};
 pub(crate) use self::retries::{REFUSED_ROWS, Retries};
 use crate::config::{Config, Context, Delivered, Purpose};
-use crate::names::fold;
+use crate::names::{fold, same};
 use crate::stage::digest;
 use crate::watermark::TokenWatermark;
 use crate::{ColumnWatermark, Error, Extract, Mark, Origin, Report, Request, Result, Snapshot, Watermark};
@@ -59,15 +59,18 @@ pub(crate) fn request(config: &Config, recorded: &Recorded, watermark: &dyn Wate
         let aliases = recorded.schema.find(&fold(name)).into_iter().flat_map(|column| column.def.aliases.clone());
         config.stager.headers_of(name).into_iter().chain(aliases).collect()
     };
+    let scope = shape.scope_columns().iter().filter(|name| shape.key.iter().all(|part| !same(part, name)));
+    let needed = shape.key.iter().chain(&shape.latest_by).chain(scope);
+    let markers = config.tuning.deleted_when.iter().chain(config.tuning.deleted_by_value.iter().map(|(name, _)| name));
     Request {
         pipeline: config.name.clone(),
         resume: watermark.resume(&recorded.checkpoint.mark),
-        needed: shape.key.iter().chain(&shape.latest_by).map(headers).collect(),
-        marker: config.tuning.deleted_when.iter().flat_map(|name| config.stager.headers_of(name)).collect(),
+        needed: needed.map(headers).filter(|headers: &Vec<_>| !headers.is_empty()).collect(),
+        marker: markers.flat_map(|name| config.stager.headers_of(name)).collect(),
         versioned: shape.latest_by.is_some(),
         appends: !shape.layout().is_keyed,
         whole: shape.snapshot.is_some(),
-        keys_scanned: recorded.checkpoint.keys_scanned.filter(|_| shape.layout().is_keyed),
+        keys_scanned: recorded.checkpoint.keys_scanned.filter(|_| shape.layout().is_keyed && !shape.is_scoped()),
         workers: config.tuning.workers.clone(),
         key_case: shape.key_case,
     }

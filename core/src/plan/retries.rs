@@ -1,14 +1,15 @@
 //! Chooses the stored rejects that a run tries again.
 //!
 //! A row that the sink refused is kept as it was staged, and is tried on a schedule. A row that staging rejected would
-//! only be rejected again, so it waits for other settings, or until the user asks.
+//! only be rejected again, so it waits for other settings, or until the user asks. One that a lookup did not find
+//! is staged again on the schedule.
 
 use super::Recorded;
 use crate::config::{Context, Purpose};
 use crate::spill::PooledFrame;
 use crate::store::Store;
 use crate::store::records::{Record, RejectRow};
-use crate::{Result, Snapshot};
+use crate::{Code, Result, Snapshot};
 
 /// The name in `accept` that ends the retries of the rows that the sink has refused.
 pub(crate) const REFUSED_ROWS: &str = "(refused rows)";
@@ -33,14 +34,17 @@ impl Retries {
         let has_new_settings =
             recorded.checkpoint.settings.as_ref().is_some_and(|old| *old != recorded.ledger.settings);
         // A query that is a snapshot gives its rejected rows again by itself.
-        let replays = (is_asked || has_new_settings) && !config.source.reads_files() && config.shape.snapshot.is_none();
+        let looks_up = due_from.is_some() && !config.stager.lookups().is_empty();
+        let replays = (is_asked || has_new_settings || looks_up)
+            && !config.source.reads_files()
+            && config.shape.snapshot.is_none();
         // An appended file must be read to note which of its rows the table has.
         let is_mirror = config.shape.snapshot == Some(Snapshot::Folder);
         let rereads = config.source.reads_files() && (!config.shape.layout().is_keyed || is_mirror);
         let mut retries = Self { due_from, replayed: Vec::new() };
         if context.is_rebuild()
             || !recorded.has_open_rejects()
-            || !(is_asked || replays || (rereads && due_from.is_some()))
+            || !(is_asked || replays || looks_up || (rereads && due_from.is_some()))
         {
             return Ok(retries);
         }
@@ -49,7 +53,7 @@ impl Retries {
             rejects.retain(|reject| reject.pipeline == config.name);
             let is_reread = |reject: &&RejectRow| match reject.is_sink_refused() {
                 true => rereads && due_from.is_some_and(|from| reject.load_id >= from),
-                false => is_asked,
+                false => is_asked || (looks_up && Code::named(reject.code.as_deref()) == Code::NotFound),
             };
             recorded.ledger.retried.extend(rejects.iter().filter(is_reread).map(|reject| reject.source.clone()));
             rejects.retain(|reject| replays && !reject.is_sink_refused() && reject.cells.is_some());

@@ -88,6 +88,11 @@ pub(crate) fn of_cells(sequence: u128, batch: &Batch) -> u128 {
         .fold(sequence, chain)
 }
 
+/// The same of the cells above its header.
+pub(crate) fn of_title(sequence: u128, batch: &Batch) -> u128 {
+    batch.title.iter().flat_map(|(.., cell)| cell.parts()).map(xxh3_128).fold(sequence, chain)
+}
+
 /// A digest of some texts, as text.
 pub(crate) fn of_texts<'a>(texts: impl IntoIterator<Item = &'a str>) -> String {
     hex(texts.into_iter().map(|text| xxh3_128(text.as_bytes())).fold(0, chain))

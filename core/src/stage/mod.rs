@@ -1,5 +1,7 @@
 //! Staging: from the cells that a source found to typed rows, with the bad ones set aside.
 
+mod checks;
+mod clean;
 mod conventions;
 mod derive;
 pub(crate) mod digest;
@@ -8,6 +10,8 @@ mod headers;
 mod infer;
 mod plan;
 mod profile;
+pub(crate) mod reshape;
+mod rule;
 mod settings;
 mod shapes;
 mod survey;
@@ -23,7 +27,9 @@ pub(crate) use fixed::FixedColumns;
 pub(crate) use headers::Spellings;
 pub(crate) use plan::ColumnPlan;
 pub use plan::Plan;
-pub use settings::{ColumnRule, Staging};
+pub use reshape::Reshaping;
+pub use rule::{Case, ColumnRule, Lookup};
+pub use settings::Staging;
 pub use survey::Survey;
 pub use target::Target;
 pub(crate) use target::{Known, learn};
@@ -50,9 +56,20 @@ pub trait Stager: Debug + Send + Sync {
         Ok(())
     }
 
-    /// The headers that a column may have in the source.
+    /// The headers that a column may have in the source. There are none if the stager makes it out of no column.
     fn headers_of(&self, column: &str) -> Vec<String> {
         vec![column.into()]
+    }
+
+    /// The staged columns whose values are looked up in another table. They are text until then.
+    fn lookups(&self) -> Vec<(String, Lookup)> {
+        Vec::new()
+    }
+
+    /// Adds, drops or changes a batch's rows and columns as it is read, before all else. It gets an extract's batches
+    /// in order.
+    fn reshape(&self, batch: Batch, _extract: &mut Reshaping) -> Result<Batch> {
+        Ok(batch)
     }
 
     /// Adds a batch to the survey of its extract, or of its sheet.

@@ -2,6 +2,7 @@
 
 use hashbrown::HashSet;
 
+use super::checks::Checks;
 use super::conventions::{Context, Conventions, Findings, MARKS, Neighbours, ORDERS};
 use super::derive::Step;
 use super::headers::{Header, name_headers};
@@ -20,6 +21,7 @@ pub struct Plan {
     pub(crate) columns: Vec<ColumnPlan>,
     pub(super) steps: Vec<Step>,
     pub(super) required: Vec<String>,
+    pub(super) checks: Vec<Checks>,
     pub(super) null_values: Vec<String>,
     pub(super) marker: Option<String>,
     /// The columns that a delete marker needs. Faults in its other cells do not matter.
@@ -59,6 +61,10 @@ pub(crate) struct ColumnPlan {
     pub makes_ids: bool,
     /// The table's [labels](crate::ColumnDef::labels) that stand for one value each, folded if the column is boolean.
     pub labels: Vec<(i64, String)>,
+    /// The places that its numbers are rounded to.
+    pub round: Option<u8>,
+    /// Its `extract`, which has made an error of each cell that it does not match.
+    pub extract: Option<String>,
 }
 
 struct Planner<'a> {
@@ -169,7 +175,7 @@ impl Planner<'_> {
             .map(|select| outputs().any(|name| select.iter().any(|chosen| same(chosen, name))));
         let is_padding =
             names::trim(&field.name).is_empty() && survey.filled + survey.placeholders == 0 && !survey.has_errors;
-        if !needed && (selected == Some(false) || is_padding) {
+        if !needed && (selected == Some(false) || is_padding || rule.drop) {
             return Ok(());
         }
         if header.repeated && (needed || selected.is_some() || rule != ColumnRule::default()) {
@@ -180,7 +186,7 @@ impl Planner<'_> {
             .coded(Code::Ambiguous)
             .with_column(&header.name));
         }
-        rule.ty = joined.or(rule.ty);
+        rule.ty = joined.or(rule.read_as());
         let target = self.target;
         let unknown = Conventions::default();
         let years_from = self.staging.years_from_for(&rule);
@@ -198,6 +204,7 @@ impl Planner<'_> {
         let columns = if self.plan.transformed { &target.before_transform } else { &target.columns };
         let known = columns.get(&fold(&name)).copied().unwrap_or_default();
         let mut column = ColumnPlan { field: index, is_key: target.is_key(&name), name, ..ColumnPlan::default() };
+        (column.round, column.extract) = (rule.round, rule.extract.clone());
         self.choose_type(&mut column, known, &rule, &findings);
         let is_local = if known.binding && rule.ty.is_none() { Type::TimestampUtc } else { Type::Timestamp };
         if self.staging.zone.is_some() && rule.zone.is_none() && joined.is_none() && column.ty == is_local {
@@ -237,6 +244,7 @@ impl Planner<'_> {
         column.conventions = Conventions { key_dates: findings.key_dates().filter(|_| is_text_key), ..findings.shown };
         self.add_notes(&column, survey);
         self.plan.required.extend(rule.required.then(|| column.name.clone()));
+        self.plan.checks.extend(Checks::of(&column.name, &rule)?);
         self.plan.declared.extend(rule.ty.map(|_| column.name.clone()));
         self.plan.steps.extend(Step::for_column(&column.name, &rule)?);
         self.plan.columns.push(column);
@@ -330,6 +338,7 @@ impl Planner<'_> {
                     let from_parts = Step::Join { date, time, into: name.clone() };
                     self.plan.steps.extend([from_parts].into_iter().chain(Step::for_column(name, rule)?));
                     self.plan.required.extend(rule.required.then(|| name.clone()));
+                    self.plan.checks.extend(Checks::of(name, rule)?);
                     continue;
                 }
                 Some([Err(missing), Ok(_)] | [Ok(_), Err(missing)]) => {
@@ -347,7 +356,7 @@ impl Planner<'_> {
                     .at("a required column is missing"));
             }
             // A setting for a column that other extracts have is not astray.
-            if !self.target.conventions.contains_key(&fold(name)) {
+            if !rule.drop && !self.target.conventions.contains_key(&fold(name)) {
                 self.plan.notes.push(format!("a column setting has no effect: {missing}"));
             }
         }
@@ -363,10 +372,8 @@ impl Planner<'_> {
         self.plan.columns.shrink_to_fit();
         self.plan.marker = target.deleted_when.clone();
         let identifying = target.key.iter().chain(&target.latest_by).chain(&target.deleted_when);
-        self.plan.identifying = identifying
-            .flat_map(|name| super::Stager::headers_of(self.staging, name))
-            .map(|name| fold(&name))
-            .collect();
+        self.plan.identifying =
+            identifying.flat_map(|name| self.staging.spellings_of(name)).map(|name| fold(&name)).collect();
         Ok(self.plan)
     }
 }

@@ -4,195 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use polars::prelude::{DataFrame, PolarsResult};
-use serde::{Deserialize, Deserializer, Serialize};
 
 use super::headers::{Header, Spellings, name_headers};
-use super::{Plan, Staged, Stager, Survey, Target};
+use super::reshape::Unpivot;
+use super::{ColumnRule, Lookup, Plan, Reshaping, Staged, Stager, Survey, Target};
 use crate::names::{self, same};
-use crate::{Batch, DateOrder, DecimalMark, Error, Field, Pattern, Result, Type, settings_text};
-
-/// What to do with one column. With no rule, a column keeps its header and its type is inferred.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct ColumnRule {
-    pub(super) rename: Option<String>,
-    #[serde(rename = "type")]
-    pub(super) ty: Option<Type>,
-    #[serde(deserialize_with = "one_or_many")]
-    pub(super) format: Vec<String>,
-    years_from: Option<i32>,
-    pub(super) zone: Option<String>,
-    pub(super) required: bool,
-    pub(super) split: Option<[String; 2]>,
-    pub(super) join: Option<[String; 2]>,
-}
-
-fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(untagged, expecting = "a pattern, or a list of patterns")]
-    enum Patterns {
-        One(String),
-        Many(Vec<String>),
-    }
-    Ok(match Patterns::deserialize(deserializer)? {
-        Patterns::One(pattern) => vec![pattern],
-        Patterns::Many(patterns) => patterns,
-    })
-}
-
-impl ColumnRule {
-    /// A rule that changes nothing yet.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Gives the column another name.
-    #[must_use]
-    pub fn rename(mut self, name: impl Into<String>) -> Self {
-        self.rename = Some(name.into());
-        self
-    }
-
-    /// Declares its type. A value that does not fit rejects its row.
-    #[must_use]
-    pub fn typed(mut self, ty: Type) -> Self {
-        self.ty = Some(ty);
-        self
-    }
-
-    /// The `strftime` pattern in which dates and times are read. For a text column, the one they are written in.
-    #[must_use]
-    pub fn format(mut self, pattern: impl Into<String>) -> Self {
-        self.format = vec![pattern.into()];
-        self
-    }
-
-    /// Several patterns, for a column that mixes spellings. The first that fits a value reads it.
-    #[must_use]
-    pub fn formats(mut self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.format = patterns.into_iter().map(Into::into).collect();
-        self
-    }
-
-    /// As [`Staging::years_from`], for this column alone.
-    #[must_use]
-    pub fn years_from(mut self, year: i32) -> Self {
-        self.years_from = Some(year);
-        self
-    }
-
-    /// The zone of its local times, such as `Europe/Berlin`. They are stored in UTC. One that the clocks skipped or
-    /// repeated rejects its row.
-    #[must_use]
-    pub fn zone(mut self, zone: impl Into<String>) -> Self {
-        self.zone = Some(zone.into());
-        self
-    }
-
-    /// Refuses an extract that lacks the column, and rejects a row where it is empty.
-    #[must_use]
-    pub fn required(mut self) -> Self {
-        self.required = true;
-        self
-    }
-
-    /// Replaces a timestamp by a date column and a time column.
-    #[must_use]
-    pub fn split(mut self, date: impl Into<String>, time: impl Into<String>) -> Self {
-        self.split = Some([date.into(), time.into()]);
-        self
-    }
-
-    /// Makes this column a timestamp, in place of a date column and a time column.
-    #[must_use]
-    pub fn join(mut self, date: impl Into<String>, time: impl Into<String>) -> Self {
-        self.join = Some([date.into(), time.into()]);
-        self
-    }
-
-    /// Whether it makes a column of this name out of others, or gives that name to one.
-    pub fn makes(&self, column: &str) -> bool {
-        self.rename.iter().chain(self.split.iter().flatten()).any(|new| same(new, column))
-    }
-
-    /// The source's columns that this rule reads, when it is the rule of `header`.
-    pub fn reads(&self, header: &str) -> Vec<String> {
-        self.join.clone().map_or_else(|| vec![header.into()], Vec::from)
-    }
-
-    /// Whether its values are read as times, and then changed.
-    pub(super) fn converts(&self) -> bool {
-        self.zone.is_some() || self.split.is_some() || !self.format.is_empty()
-    }
-
-    /// The patterns that its cells are read by. For a text column, `format` is how it is written instead.
-    pub(super) fn input_patterns(&self) -> Result<Vec<Pattern>> {
-        if self.ty == Some(Type::Text) { Ok(Vec::new()) } else { self.patterns() }
-    }
-
-    pub(super) fn patterns(&self) -> Result<Vec<Pattern>> {
-        self.format.iter().map(|pattern| Pattern::new(pattern)).collect()
-    }
-
-    pub(super) fn time_zone(&self) -> Result<Option<chrono_tz::Tz>> {
-        let unknown = |zone: &str| {
-            let nearest = names::suggestion(zone, chrono_tz::TZ_VARIANTS.iter().map(|zone| zone.name()));
-            Error::config(format!("unknown time zone {zone:?}{nearest}"))
-        };
-        self.zone.as_deref().map(|zone| zone.parse().map_err(|_| unknown(zone))).transpose()
-    }
-
-    /// This rule, with what it leaves open taken from another.
-    fn or(self, other: &Self) -> Self {
-        let other = other.clone();
-        Self {
-            rename: self.rename.or(other.rename),
-            ty: self.ty.or(other.ty),
-            format: if self.format.is_empty() { other.format } else { self.format },
-            years_from: self.years_from.or(other.years_from),
-            zone: self.zone.or(other.zone),
-            required: self.required || other.required,
-            split: self.split.or(other.split),
-            join: self.join.or(other.join),
-        }
-    }
-
-    fn check(&self) -> Result<()> {
-        self.ty.map(Type::check).transpose()?;
-        self.patterns()?;
-        check_years_from(self.years_from)?;
-        self.time_zone()?;
-        let stamped = self.ty.is_none_or(|ty| matches!(ty, Type::Timestamp | Type::TimestampUtc | Type::Text));
-        let is_formatted = stamped || matches!(self.ty, Some(Type::Date | Type::Time));
-        let mut given = self.rename.iter().chain(self.split.iter().flatten());
-        Err(Error::config(if !self.format.is_empty() && !is_formatted {
-            "`format` is for dates and times, and for text made from them"
-        } else if self.format.len() > 1 && self.ty == Some(Type::Text) {
-            "text is written in one `format`"
-        } else if !stamped && (self.zone.is_some() || self.split.is_some() || self.join.is_some()) {
-            "`zone`, `split` and `join` are for timestamps"
-        } else if self.split.is_some() && (self.join.is_some() || self.ty == Some(Type::Text)) {
-            "`split` cannot go with `join` or with type text"
-        } else if given.any(|name| names::trim(name).is_empty() || names::is_reserved(&names::fold(name))) {
-            "its new name is blank, or is one that Landfall uses"
-        } else {
-            return Ok(());
-        }))
-    }
-}
-
-fn check_years_from(year: Option<i32>) -> Result<()> {
-    match year {
-        Some(..1000 | 9901..) => Err(Error::config("`years_from` is a year of four digits, such as 1930")),
-        _ => Ok(()),
-    }
-}
-
-impl From<Type> for ColumnRule {
-    fn from(ty: Type) -> Self {
-        Self::new().typed(ty)
-    }
-}
+use crate::{Batch, DateOrder, DecimalMark, Error, Field, Result, settings_text};
 
 #[derive(Clone)]
 pub(super) struct Transform(pub Arc<dyn Fn(DataFrame) -> PolarsResult<DataFrame> + Send + Sync>);
@@ -221,6 +38,8 @@ pub struct Staging {
     pub(super) order: Option<DateOrder>,
     years_from: Option<i32>,
     pub(super) zone: Option<String>,
+    pub(super) skip_when: Vec<(String, Vec<String>)>,
+    pub(super) unpivot: Option<Unpivot>,
     pub(super) transforms: Vec<Transform>,
     transform_version: Option<u32>,
 }
@@ -281,6 +100,30 @@ impl Staging {
         self
     }
 
+    /// Leaves out the rows in which a column has one of some values, in any letter case. They count as `filtered`.
+    #[must_use]
+    pub fn skip_when(mut self, column: impl Into<String>, values: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.skip_when.push((column.into(), values.into_iter().map(Into::into).collect()));
+        self
+    }
+
+    /// Turns each filled cell of the columns that are not in `keep` into a row, with its header in the column `names`
+    /// and its value in `values`. A column that is headed as a total is left out.
+    #[must_use]
+    pub fn unpivot(
+        mut self,
+        keep: impl IntoIterator<Item = impl Into<String>>,
+        names: impl Into<String>,
+        values: impl Into<String>,
+    ) -> Self {
+        self.unpivot = Some(Unpivot {
+            keep: keep.into_iter().map(Into::into).collect(),
+            names: names.into(),
+            values: values.into(),
+        });
+        self
+    }
+
     /// Changes the typed rows, a piece of an extract at a time, before keys are checked.
     ///
     /// It may add, change and drop columns, and drop rows, which count as `filtered`. If it drops or reorders rows,
@@ -335,6 +178,17 @@ impl Staging {
         }
     }
 
+    /// The names that a column may have before it is staged.
+    pub(super) fn spellings_of(&self, column: &str) -> Vec<String> {
+        let mut headers = vec![column.to_string()];
+        for (name, rule) in &self.rules {
+            if same(name, column) || rule.makes(column) {
+                headers.extend([name].into_iter().chain(rule.join.iter().flatten()).cloned());
+            }
+        }
+        headers
+    }
+
     /// False for a header that is renamed, whose name another column may then take.
     fn keeps_name(&self, name: &str) -> bool {
         !self
@@ -356,6 +210,8 @@ impl Stager for Staging {
             "date_order": self.order,
             "years_from": self.years_from,
             "zone": self.zone,
+            "skip_when": self.skip_when,
+            "unpivot": self.unpivot,
             "transform": !self.transforms.is_empty(),
             "transform_version": self.transform_version,
         }))
@@ -363,19 +219,38 @@ impl Stager for Staging {
 
     fn check(&self) -> Result<()> {
         ColumnRule { years_from: self.years_from, zone: self.zone.clone(), ..ColumnRule::default() }.check()?;
+        if let Some(Unpivot { keep, names, values }) = &self.unpivot
+            && (same(names, values)
+                || [names, values]
+                    .iter()
+                    .any(|name| names::trim(name).is_empty() || keep.iter().any(|kept| same(kept, name))))
+        {
+            return Err(Error::config("`unpivot` needs two new columns, as `names` and `values`"));
+        }
         self.rules
             .iter()
             .try_for_each(|(name, rule)| rule.check().map_err(|error| error.at(format!("column {name:?}"))))
     }
 
     fn headers_of(&self, column: &str) -> Vec<String> {
-        let mut headers = vec![column.to_string()];
-        for (name, rule) in &self.rules {
-            if same(name, column) || rule.makes(column) {
-                headers.extend([name].into_iter().chain(rule.join.iter().flatten()).cloned());
-            }
+        let mut headers = self.spellings_of(column);
+        let is_unpivoted =
+            |name: &String| self.unpivot.as_ref().is_some_and(|it| same(&it.names, name) || same(&it.values, name));
+        if headers.iter().any(|name| is_unpivoted(name) || self.rule_for(name).is_outside()) {
+            headers.clear();
         }
         headers
+    }
+
+    fn lookups(&self) -> Vec<(String, Lookup)> {
+        let lookup = |(name, rule): &(String, ColumnRule)| {
+            Some((self.rule_for(name).rename.unwrap_or_else(|| name.clone()), rule.lookup.clone()?))
+        };
+        self.rules.iter().filter_map(lookup).collect()
+    }
+
+    fn reshape(&self, batch: Batch, extract: &mut Reshaping) -> Result<Batch> {
+        super::reshape::reshape(self, batch, extract)
     }
 
     fn survey(&self, batch: &Batch, survey: &mut Survey) {

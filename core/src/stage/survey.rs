@@ -3,6 +3,7 @@
 use super::Staging;
 use super::headers::Header;
 use super::profile::{CellReader, ColumnProfile};
+use crate::batch::Line;
 use crate::value::temporal;
 use crate::{Batch, Field, frames};
 
@@ -34,6 +35,7 @@ impl Survey {
             let columns = vec![ColumnProfile::default(); batch.fields.len()];
             *self = Self { columns, state: self.state.take(), ..Self::of(batch) };
         }
+        let lines: Vec<_> = batch.lines.iter().map(|line| Line(*line).shown()).collect();
         let columns = self.columns.iter_mut().zip(staging.headers(&batch.fields)).enumerate();
         let add_column = |(at, (profile, header)): (usize, (&mut ColumnProfile, Header))| {
             let rule = staging.rule_for(&header.name);
@@ -43,7 +45,7 @@ impl Survey {
                 patterns: rule.input_patterns().unwrap_or_default(),
                 years_from: staging.years_from_for(&rule).unwrap_or(temporal::YEARS_FROM),
             };
-            reader.add_all(profile, &batch.columns[at], &batch.lines);
+            reader.add_all(profile, &batch.columns[at], &lines);
             Ok(())
         };
         _ = frames::each(columns, batch.lines.len(), add_column);

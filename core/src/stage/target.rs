@@ -18,6 +18,8 @@ use crate::value::Inferred;
 #[derive(Debug, Clone, Default)]
 pub struct Target {
     pub(crate) key: Vec<String>,
+    /// Its columns are read as those of the key are.
+    pub(crate) scope: Vec<String>,
     pub(crate) latest_by: Option<String>,
     pub(crate) deleted_when: Option<String>,
     pub(crate) from_files: bool,
@@ -60,7 +62,7 @@ impl Target {
     }
 
     pub(crate) fn is_key(&self, name: &str) -> bool {
-        self.key.iter().any(|part| names::same(part, name))
+        self.key.iter().chain(&self.scope).any(|part| names::same(part, name))
     }
 
     pub(crate) fn is_version(&self, name: &str) -> bool {

@@ -2,6 +2,7 @@
 
 use polars::prelude::{Column, DataFrame};
 
+use super::clean::rounded;
 use super::plan::ColumnPlan;
 use super::settings::Transform;
 use super::{Fault, Plan, Staged, Staging, digest};
@@ -26,6 +27,7 @@ impl Plan {
             frame = step.apply(frame, &mut faults)?;
             check_required(&frames::select(&frame, step.outputs())?, self, &mut faults)?;
         }
+        self.checks.iter().try_for_each(|checks| checks.apply(&frame, &mut faults))?;
         if !faults.is_empty() {
             let deleted = markers(&frame, batch, self)?;
             faults
@@ -123,12 +125,20 @@ fn type_column(batch: &Batch, plan: &ColumnPlan, whole: &Plan, faults: &mut Vec<
             Value::Text(text) if takes_placeholders && is_placeholder(names::trim(text)) => Value::Null,
             value => value,
         };
+        let value = plan.round.map_or(value, |places| rounded(value, places, &plan.reading));
         let lost_digits = has_lost_digits(value, plan);
         match if lost_digits { Err(Misfit) } else { plan.reading.convert(shown(value, plan), plan.ty) } {
             Ok(value) => builder.push_converted(value),
             Err(Misfit) => {
                 builder.push_converted(Value::Null);
-                faults.push(Fault::new(row, &plan.name, Code::InvalidValue, misfit(value, plan, lost_digits)));
+                faults.push(match (value, &plan.extract) {
+                    (Value::Error(found), Some(pattern)) => {
+                        let reason =
+                            format!("column {:?} needs a value like {pattern}, found {}", plan.name, quoted(found));
+                        Fault::new(row, &plan.name, Code::NoMatch, reason)
+                    }
+                    _ => Fault::new(row, &plan.name, Code::InvalidValue, misfit(value, plan, lost_digits)),
+                });
             }
         }
     }

@@ -6,8 +6,8 @@ use chrono::{DateTime, TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::journal::JournalState;
-use crate::merge::Layout;
-use crate::names::same;
+use crate::merge::{Layout, Policy};
+use crate::names::{self, same};
 use crate::stage::Conventions;
 use crate::value::Inferred;
 use crate::{Code, Error, Mark, Mode, Result};
@@ -69,11 +69,40 @@ pub(crate) struct Shape {
     pub key_case: KeyCase,
     pub latest_by: Option<String>,
     pub snapshot: Option<Snapshot>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub scope: Vec<String>,
+    /// Of this, only `on_delete` needs a rebuild.
+    #[serde(default)]
+    pub policy: Policy,
 }
 
 impl Shape {
     pub(crate) fn layout(&self) -> Layout {
         self.mode.layout()
+    }
+
+    pub(crate) fn is_scoped(&self) -> bool {
+        !self.scope.is_empty()
+    }
+
+    /// Whether each file is its own scope.
+    pub(crate) fn is_scoped_by_file(&self) -> bool {
+        self.scope == [crate::names::FILE]
+    }
+
+    /// The scope's columns that come from the source.
+    pub(crate) fn scope_columns(&self) -> &[String] {
+        if self.is_scoped_by_file() { &[] } else { &self.scope }
+    }
+
+    /// Whether rows are seen again at versions which the table does not show.
+    pub(crate) fn has_unshown_versions(&self) -> bool {
+        self.is_timed()
+            || (self.layout().keeps_history && self.latest_by.as_ref().is_some_and(|name| self.ignores(name)))
+    }
+
+    pub(crate) fn ignores(&self, column: &str) -> bool {
+        self.policy.ignore_changes.iter().any(|name| names::loose(name) == names::loose(column))
     }
 
     /// Whether versions are as-of times.
@@ -89,7 +118,7 @@ impl Shape {
         let alike = |a: &[String], b: &[String]| a.len() == b.len() && a.iter().zip(b).all(|(a, b)| same(a, b));
         let same_optional = self.key.iter().all(|part| self.is_optional(part) == stored.is_optional(part));
         type Show = fn(&Shape) -> serde_json::Value;
-        let settings: [(&str, bool, Show); 7] = [
+        let settings: [(&str, bool, Show); 9] = [
             ("mode", self.mode == stored.mode, |shape| serde_json::json!(shape.mode)),
             ("merger", self.merger == stored.merger, |shape| serde_json::json!(shape.merger)),
             ("`key`", alike(&self.key, &stored.key), |shape| serde_json::json!(shape.key)),
@@ -97,6 +126,10 @@ impl Shape {
             ("`key_case`", self.key_case == stored.key_case, |shape| serde_json::json!(shape.key_case)),
             ("`latest_by`", alike(self.latest_by.as_slice(), stored.latest_by.as_slice()), |shape| {
                 serde_json::json!(shape.latest_by)
+            }),
+            ("`scope`", alike(&self.scope, &stored.scope), |shape| serde_json::json!(shape.scope)),
+            ("`on_delete`", self.policy.on_delete == stored.policy.on_delete, |shape| {
+                serde_json::json!(shape.policy.on_delete)
             }),
             ("`snapshot`", self.snapshot == stored.snapshot, |shape| serde_json::json!(shape.snapshot)),
         ];

@@ -6,7 +6,9 @@ pub(crate) mod key;
 pub(crate) mod records;
 pub(crate) mod rejects;
 pub(crate) mod rows;
+mod rules;
 pub(crate) mod schema;
+mod scopes;
 
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use hashbrown::HashMap;
@@ -15,6 +17,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::records::{FileRow, LoadRow, Record, RejectRow, StateRow};
+pub(crate) use self::scopes::Among;
 use crate::{Access, Change, Error, Part, RefusedRow, Result, Sink, Table, Transaction, Workers, frames};
 
 /// An open transaction. It creates bookkeeping when there is first something to put in it.

@@ -229,6 +229,20 @@ record! {
 }
 
 record! {
+    /// A snapshot of one scope.
+    ScopeRow in Scopes, key 3 {
+        /// Encoded as a key is.
+        scope: String,
+        load_id: i64,
+        /// The file's id in the ledger.
+        source: String,
+        as_of: DateTime<Utc>,
+        file: String,
+        undone: bool,
+    }
+}
+
+record! {
     /// An entry of the journal.
     ChangeRow in Changes, key 2 {
         load_id: i64,

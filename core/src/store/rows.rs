@@ -8,7 +8,7 @@ use polars::prelude::{Column, DataFrame};
 use super::format::{KeyCase, RecordedSchema, Shape};
 use super::key::with_key;
 use super::schema::Schema;
-use super::{Store, key};
+use super::{Among, Store, key};
 use crate::frames::{self, NO_ROW};
 use crate::merge::{Rows, distinct, find_in};
 use crate::names::{AS_OF, COUNT, KEY, VALID_FROM, VALID_TO, VERSION, is_reserved, same};
@@ -94,7 +94,7 @@ impl Store {
             return Ok(stored);
         }
         stored.tombstones = self.fetch(&schema.by_key(Part::Tombstones), &encoded).await?;
-        if schema.shape.is_timed() || schema.keeps_versions_apart() {
+        if schema.shape.has_unshown_versions() || schema.keeps_versions_apart() {
             stored.sightings = self.fetch(&schema.by_key(Part::Sightings), &encoded).await?;
         }
         if schema.shape.snapshot.is_some() {
@@ -136,8 +136,9 @@ impl Store {
     /// Those of some keys that have a current row, as [`Store::live_rows`] gives them.
     pub(crate) async fn live_among(&mut self, schema: &Arc<Schema>, keys: &DataFrame) -> Result<DataFrame> {
         let ends = schema.shape.layout().keeps_history.then(|| VALID_TO.into());
-        let columns: Vec<_> = schema.lookup_names().into_iter().chain(ends).collect();
-        let mut rows = self.rows_of(schema, &columns, keys).await?;
+        let columns: Vec<_> =
+            schema.lookup_names().into_iter().chain(ends).chain(schema.flag().map(|flag| flag.column)).collect();
+        let mut rows = schema.unflagged(self.rows_of(schema, &columns, keys).await?)?;
         if let Ok(ends) = rows.column(VALID_TO) {
             rows = frames::filter(&rows, ends.is_null().iter().flatten().collect())?;
         }
@@ -161,6 +162,18 @@ impl Store {
         time: Option<Value<'static>>,
         pool: &Arc<SpillPool>,
     ) -> Result<Vec<PooledFrame>> {
+        self.live_rows_among(schema, columns, time, None, pool).await
+    }
+
+    /// The same in some scopes. A history then needs a `time`.
+    pub(crate) async fn live_rows_among(
+        &mut self,
+        schema: &Arc<Schema>,
+        columns: &[String],
+        time: Option<Value<'static>>,
+        among: Option<&Among>,
+        pool: &Arc<SpillPool>,
+    ) -> Result<Vec<PooledFrame>> {
         if !schema.exists {
             return Ok(Vec::new());
         }
@@ -168,18 +181,20 @@ impl Store {
         let time = time.filter(|_| is_history);
         let mut scanned = columns.to_vec();
         scanned.extend(time.iter().flat_map(|_| [VALID_FROM, VALID_TO].map(String::from)));
+        scanned.extend(schema.flag().map(|flag| flag.column).filter(|flag| !columns.contains(flag)));
         let current = (is_history && time.is_none()).then_some(VALID_TO);
         let workers = self.workers.clone();
         let pooled = |piece: DataFrame| {
             let (schema, pool, workers) = (schema.clone(), pool.clone(), workers.clone());
             let keyed = move || {
+                let piece = schema.unflagged(piece)?;
                 let piece = with_key(time.map_or(Ok(piece.clone()), |time| as_of(&piece, time))?, &schema)?;
                 let has_key = frames::column(&piece, KEY)?.is_not_null().iter().flatten().collect();
                 PooledFrame::new(frames::filter(&piece, has_key)?, &pool)
             };
             async move { workers.run(keyed).await }
         };
-        let pieces = self.transaction.scan(&schema.table(), &scanned, current).await?;
+        let pieces = self.rows_among(schema, &scanned, current, among).await?;
         pieces.map_ok(pooled).try_buffered(2).try_collect().await
     }
 

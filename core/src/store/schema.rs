@@ -7,7 +7,7 @@ use super::records::keyed;
 use crate::names::*;
 use crate::stage::Known;
 use crate::value::Inferred;
-use crate::{Abilities, ColumnDef, DriftKind, Error, Fetch, Merger, Part, Result, Rules, Sink, Table, Type};
+use crate::{Abilities, ColumnDef, DriftKind, Error, Merger, OnDelete, Part, Result, Sink, Table, Type};
 
 #[derive(Debug, Clone)]
 pub(crate) struct DataColumn {
@@ -40,6 +40,8 @@ pub(crate) struct Schema {
     /// The stored names of the key's columns and of `latest_by`, folded.
     key: Vec<String>,
     latest_by: Option<String>,
+    /// The same of the scope's.
+    scope: Vec<String>,
     /// Those of Landfall's own columns that someone else's table has.
     reserved: Vec<ColumnDef>,
     pub version: Inferred,
@@ -102,6 +104,7 @@ impl Schema {
             abilities,
             key,
             latest_by,
+            scope: shape.scope_columns().iter().map(|name| fold(&sink.column_name(name))).collect(),
             reserved,
             version: layout.map(|layout| layout.version).unwrap_or_default(),
         }
@@ -132,6 +135,15 @@ impl Schema {
             return Ok(());
         }
         self.check_has_key()?;
+        if self.shape.is_scoped() && !self.shape.layout().is_keyed {
+            return Err(Error::config(
+                "`append` with a `scope` must find its rows again, so it needs a table that Landfall creates",
+            ));
+        }
+        if let Some(state) = self.abilities.state_column.filter(|_| self.shape.policy.on_delete == OnDelete::Flag) {
+            self.flag()
+                .ok_or_else(|| Error::config(format!("`on_delete` is \"flag\", but the table has no {state:?}")))?;
+        }
         for column in self.key.iter().filter_map(|folded| self.find(folded)) {
             let name = &column.def.name;
             if column.def.ignores_case && self.shape.key_case == KeyCase::Exact && self.shape.layout().is_keyed {
@@ -156,6 +168,10 @@ impl Schema {
 
     pub(crate) fn folded_key(&self) -> &[String] {
         &self.key
+    }
+
+    pub(crate) fn folded_scope(&self) -> &[String] {
+        &self.scope
     }
 
     pub(crate) fn folded_latest_by(&self) -> Option<&String> {
@@ -246,7 +262,9 @@ impl Schema {
     /// Grows to hold the columns that a merger keeps beside the source's.
     pub(crate) fn add_columns_of(&mut self, merger: &dyn Merger) -> Result<()> {
         let data = self.columns.iter().filter(|column| column.loaded).map(|column| column.def.clone());
-        for def in merger.columns(&data.collect::<Vec<_>>()) {
+        let has_flag = self.shape.policy.on_delete == OnDelete::Flag && self.abilities.state_column.is_none();
+        let flag = has_flag.then(|| ColumnDef::new(DELETED_AT, Type::TimestampUtc));
+        for def in merger.columns(&data.collect::<Vec<_>>()).into_iter().chain(flag) {
             let column =
                 DataColumn { inferred: Inferred::of_type(def.ty), def, typed_by: TypedBy::Merger, loaded: false };
             let (name, folded) = (&column.def.name, fold(&column.def.name));
@@ -268,38 +286,6 @@ impl Schema {
             }
         }
         Ok(())
-    }
-
-    /// The rules for rows with these data columns. `basis` has those that come from the extracts.
-    pub(crate) fn rules(&self, merger: &dyn Merger, mut content: Vec<String>, basis: &Rules) -> Rules {
-        let table = self.table();
-        let data: Vec<_> =
-            self.columns.iter().filter(|column| column.loaded).map(|column| column.def.clone()).collect();
-        let kept: HashSet<_> = merger.columns(&data).into_iter().map(|def| def.name).chain(content.clone()).collect();
-        let mut missing = table.names();
-        missing.retain(|name| !is_reserved(name) && !kept.contains(name) && !table.key.contains(name));
-        // Keys that match are equal, however the table spells them.
-        content.retain(|name| !table.key.contains(name));
-        content.retain(|name| !self.is_stamped(name));
-        Rules {
-            key: vec![KEY.into()],
-            address: table.key,
-            version: Some(VERSION.into()),
-            content,
-            missing,
-            timed: self.shape.is_timed(),
-            versions_apart: self.keeps_versions_apart(),
-            ..basis.clone()
-        }
-    }
-
-    /// The columns of the stored rows that a merge is given.
-    pub(crate) fn fetched(&self, fetch: Fetch, rules: &Rules) -> Vec<String> {
-        let unneeded: HashSet<_> = rules.missing.iter().map(String::as_str).chain([LOAD_ID, SHEET, LINE]).collect();
-        let identifies = |name: &String| self.key.iter().chain(&self.latest_by).any(|folded| *folded == fold(name));
-        let mut columns = self.table().names();
-        columns.retain(|name| fetch == Fetch::Whole || !unneeded.contains(name.as_str()) || identifies(name));
-        columns
     }
 
     /// Grows to hold declared columns before any extract has them. Here a column of someone else's widens too.
@@ -393,6 +379,10 @@ impl Schema {
         self.find(&fold(name)).is_some_and(|column| column.loaded || column.typed_by == TypedBy::Merger)
     }
 
+    pub(crate) fn is_precondition(&self, name: &str) -> bool {
+        self.find(&fold(name)).is_some_and(|column| column.def.is_precondition)
+    }
+
     /// Whether a trigger puts values of its own in a column.
     pub(crate) fn is_stamped(&self, name: &str) -> bool {
         self.stamps_versions && self.latest_by == Some(fold(name))
@@ -435,6 +425,10 @@ impl Schema {
             key = (if self.writes_ahead { &[KEY] } else { given }).iter().map(|name| name.to_string()).collect();
         }
         columns.iter_mut().filter(|def| self.own && key.contains(&def.name)).for_each(|def| def.nullable = false);
+        let scope = self.scoping().filter(|_| self.own);
+        for def in &mut columns {
+            def.is_scope = scope.as_ref().is_some_and(|scope| scope.columns().contains(&def.name));
+        }
         Table { part: Part::Rows, columns, key }
     }
 

@@ -156,6 +156,15 @@ impl Transaction for FaultyTransaction {
         self.inner.has_rows().await
     }
 
+    async fn fetch_scopes(
+        &mut self,
+        table: &Table,
+        columns: &[String],
+        scopes: &DataFrame,
+    ) -> Result<Option<DataFrame>> {
+        self.faulty.call(self.inner.fetch_scopes(table, columns, scopes)).await
+    }
+
     async fn empty(&mut self) -> Result<bool> {
         self.faulty.call(self.inner.empty()).await
     }

@@ -163,3 +163,10 @@ pub async fn undoing_loads_gives_the_table_of_the_others(prepared: Prepared<'_>)
         }
     }
 }
+
+/// Scopes and each policy give the model's table in any order, also after an undo.
+pub async fn scopes_and_policies_match_the_model(prepared: Prepared<'_>) {
+    for trial in (0..22).map(super::policies::Trial::random).filter(|trial| trial.suits_fixed_table()) {
+        trial.check(prepared(trial.mode()).await, 64 << 20).await;
+    }
+}

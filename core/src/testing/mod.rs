@@ -13,6 +13,7 @@
 mod faults;
 pub mod fixed;
 pub mod model;
+pub mod policies;
 pub mod sink;
 pub mod source;
 
@@ -45,7 +46,7 @@ macro_rules! sink_conformance {
             a_rerun_after_any_fault_equals_a_clean_run random_extracts_match_the_model
             long_values_and_wide_rows_come_back a_write_to_a_row_that_is_not_there_is_never_counted
             an_infinite_time_is_kept_or_rejected undoing_loads_gives_the_table_of_the_others
-            an_undo_is_whole_after_any_fault
+            an_undo_is_whole_after_any_fault scopes_and_policies_match_the_model
         );
     };
     (@call $fresh:expr; $($check:ident)+) => {
@@ -73,6 +74,7 @@ macro_rules! fixed_sink_conformance {
             an_older_row_never_replaces_a_newer a_deleted_key_stays_deleted a_preview_writes_nothing
             racing_runs_act_one_after_the_other a_rerun_after_any_fault_equals_a_clean_run
             random_extracts_match_the_model undoing_loads_gives_the_table_of_the_others
+            scopes_and_policies_match_the_model
         );
     };
 }

@@ -376,3 +376,10 @@ pub async fn an_undo_is_whole_after_any_fault(fresh: Fresh<'_>) {
         model::Scenario::random(seed, 10).check_undo(fresh(), 64 << 20, &[1], Some(fault)).await;
     }
 }
+
+/// Scopes in each mode, and each policy, give the model's table in any order, also after an undo.
+pub async fn scopes_and_policies_match_the_model(fresh: Fresh<'_>) {
+    for seed in 0..22 {
+        super::policies::Trial::random(seed).check(fresh(), 64 << 20).await;
+    }
+}

@@ -36,3 +36,11 @@ async fn undoing_any_loads_gives_the_table_of_the_others() {
         scenario.check_undo(Arc::new(MemorySink::new()), memory, &picks[..=seed as usize % 2], None).await;
     }
 }
+
+#[tokio::test]
+async fn scopes_and_policies_give_the_models_table_in_any_order() {
+    for seed in 0..880 {
+        let memory = if seed < 858 { 64 << 20 } else { 1 << 10 };
+        landfall_core::testing::policies::Trial::random(seed).check(Arc::new(MemorySink::new()), memory).await;
+    }
+}

@@ -3,6 +3,7 @@
 mod dates;
 mod keys;
 mod proposal;
+mod shapes;
 mod trial;
 
 use std::fmt;
@@ -61,6 +62,8 @@ pub async fn inspect(path: impl AsRef<Path>) -> Result<Inspection> {
         (proposal, trial) = (better, its_trial);
     }
     let evidence = Evidence::of(&trial)?;
+    // Only these rows are in the order of their files.
+    proposal.shapes = shapes::Shapes::of(&trial)?.into();
     if let Some(keyed) = evidence.keyed(&proposal) {
         // A key that rejects or refuses more than appending does is no key.
         let faults = |trial: &Trial| (trial.report.rejected, trial.report.refused.len());

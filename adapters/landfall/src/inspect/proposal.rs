@@ -23,6 +23,7 @@ pub(super) struct Draft {
     /// Their columns are read as text.
     pub ambiguities: Vec<FileNote>,
     pub keyed: Option<Keyed>,
+    pub shapes: std::sync::Arc<super::shapes::Shapes>,
 }
 
 #[derive(Debug, Clone)]
@@ -90,6 +91,7 @@ impl Draft {
             as_of: None,
             ambiguities: Vec::new(),
             keyed: None,
+            shapes: Default::default(),
         })
     }
 
@@ -178,6 +180,10 @@ impl Draft {
             lines.comment("The date in each name says which file is newer.");
             lines.set("as_of", text(pattern));
         }
+        if let Some(keep) = &self.shapes.unpivot_keeping {
+            lines.comment("Periods head several columns. For a row for each, which a new period adds no column to:");
+            lines.comment(format!(r#"unpivot = {{ keep = {}, names = "period", values = "value" }}"#, list(keep)));
+        }
     }
 
     fn write_columns(&self, lines: &mut Lines, trial: Option<&Trial>) {
@@ -185,6 +191,16 @@ impl Draft {
         for note in &self.ambiguities {
             lines.comment(format!("This is kept as text, so that every row loads. {}: {}", note.file, note.reason));
             lines.set(&key(note.column.as_deref().unwrap_or_default()), r#"{ type = "text" }"#);
+        }
+        for name in &self.shapes.grouped {
+            lines.comment("This seems to name a group only in its first row. To give it to the rows below:");
+            lines.comment(format!("{} = {{ fill_down = true }}", key(name)));
+        }
+        if let Some((pattern, word)) = &self.shapes.in_names {
+            lines.comment(format!(
+                "The files' names differ in a word that no column has, such as {word:?}. To store it:"
+            ));
+            lines.comment(format!(r#"part = {{ from = "file", extract = {} }}"#, text(pattern)));
         }
         let Some(trial) = trial.filter(|trial| !trial.columns.is_empty()) else { return };
         lines.comment("Types are inferred, and widen as new values need. These were found:");

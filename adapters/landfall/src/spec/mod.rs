@@ -22,8 +22,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use landfall_core::{
-    Append, ColumnRule, DateOrder, DecimalMark, Error, History, KeyCase, Mode, OnDrift, Pipeline, PipelineBuilder,
-    Result, Snapshot, Staging, Upsert, Workers,
+    Append, Blanks, ColumnRule, DateOrder, DecimalMark, Error, History, KeyCase, Mode, OnDelete, OnDrift, Only,
+    Pipeline, PipelineBuilder, Result, Snapshot, Staging, Upsert, Workers,
 };
 use serde::Deserialize;
 
@@ -31,7 +31,7 @@ pub use self::project::{Action, Project, ProjectReport};
 use self::schedule::{Interval, ScheduleSpec};
 use self::sink::SinkSpec;
 use self::source::{Kind, SourceSpec};
-use self::text::Names;
+use self::text::{Cells, Names};
 
 /// A pipeline that serde can read, from TOML or any other format. Unknown keys are errors.
 ///
@@ -82,14 +82,34 @@ struct MergeSpec {
     #[serde(default)]
     key_case: KeyCase,
     latest_by: Option<String>,
-    deleted_when: Option<String>,
+    deleted_when: Option<Marker>,
     snapshot: Option<Snapshot>,
+    #[serde(default)]
+    scope: Names,
+    #[serde(default)]
+    ignore_changes: Names,
+    only: Option<Only>,
+    #[serde(default)]
+    blanks: Blanks,
+    #[serde(default)]
+    on_delete: OnDelete,
     #[serde(default)]
     accept: Names,
     max_delete_share: Option<f64>,
     max_reject_share: Option<f64>,
     #[serde(default)]
     on_drift: OnDrift,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = r#"`deleted_when` is a column, or { column = "status", is = ["Closed"] }"#
+)]
+enum Marker {
+    Column(String),
+    Value { column: String, is: Cells },
 }
 
 /// Applies a setting if it is given.
@@ -142,6 +162,10 @@ impl Spec {
             self.columns.iter().fold(Staging::new(), |staging, (name, rule)| staging.column(name, rule.clone()));
         let staging = set(staging, source.select.clone(), |staging, select| staging.select(select.0));
         let staging = set::<_, DecimalMark>(staging, source.decimal_mark, Staging::decimal_mark);
+        let staging =
+            source.skip_when.iter().fold(staging, |staging, (name, cells)| staging.skip_when(name, cells.texts()));
+        let staging =
+            set(staging, source.unpivot.clone(), |staging, it| staging.unpivot(it.keep.0, it.names, it.values));
         let staging = set(staging, source.years_from, Staging::years_from);
         let staging = set(staging, source.zone.clone(), Staging::zone);
         set::<_, DateOrder>(staging, source.date_order, Staging::date_order).null_values(source.null_values.0.clone())
@@ -171,7 +195,12 @@ impl Spec {
         let builder = builder.key(merge.key.0).optional_key(merge.optional_key.0).key_case(merge.key_case);
         let builder =
             set(builder.accept(merge.accept.0).on_drift(merge.on_drift), merge.latest_by, PipelineBuilder::latest_by);
-        let builder = set(builder, merge.deleted_when, PipelineBuilder::deleted_when);
+        let builder = set(builder, merge.deleted_when, |builder, marker| match marker {
+            Marker::Column(column) => builder.deleted_when(column),
+            Marker::Value { column, is } => builder.deleted_when_is(column, is.texts()),
+        });
+        let builder = builder.scope(merge.scope.0).ignore_changes(merge.ignore_changes.0).blanks(merge.blanks);
+        let builder = set(builder.on_delete(merge.on_delete), merge.only, PipelineBuilder::only);
         let builder = set(builder, merge.snapshot, PipelineBuilder::snapshot);
         let builder = set(builder, merge.max_delete_share, PipelineBuilder::max_delete_share);
         let builder = set(builder, merge.max_reject_share, PipelineBuilder::max_reject_share);

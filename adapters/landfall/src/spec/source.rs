@@ -8,7 +8,7 @@ use landfall_core::{ColumnWatermark, DateOrder, DecimalMark, Error, Result, Sour
 use serde::Deserialize;
 
 use super::auth::AuthSpec;
-use super::text::{Location, Names};
+use super::text::{Cells, Location, Names};
 use super::{Project, Spec};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -40,6 +40,9 @@ pub(super) struct SourceSpec {
     pub date_order: Option<DateOrder>,
     pub years_from: Option<i32>,
     pub zone: Option<String>,
+    #[serde(default)]
+    pub skip_when: BTreeMap<String, Cells>,
+    pub unpivot: Option<UnpivotSpec>,
 
     #[serde(default)]
     pub options: BTreeMap<String, Location>,
@@ -77,6 +80,15 @@ pub(super) struct SourceSpec {
     query: Option<String>,
     cursor: Option<String>,
     lookback_seconds: Option<u32>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct UnpivotSpec {
+    #[serde(default)]
+    pub keep: Names,
+    pub names: String,
+    pub values: String,
 }
 
 #[derive(Debug, Clone, Copy, Deserialize)]

@@ -36,6 +36,29 @@ impl<'de> Deserialize<'de> for Names {
     }
 }
 
+/// The values that a cell may have, or a single one.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(untagged, expecting = "a value, or a list of values")]
+pub(super) enum Cells {
+    Text(String),
+    Integer(i64),
+    Float(f64),
+    Boolean(bool),
+    Several(Vec<Cells>),
+}
+
+impl Cells {
+    pub(super) fn texts(&self) -> Vec<String> {
+        match self {
+            Cells::Text(text) => vec![text.clone()],
+            Cells::Integer(number) => vec![number.to_string()],
+            Cells::Float(number) => vec![number.to_string()],
+            Cells::Boolean(truth) => vec![truth.to_string()],
+            Cells::Several(cells) => cells.iter().flat_map(Cells::texts).collect(),
+        }
+    }
+}
+
 /// A URL, path or credential, which may hold a password or `${NAME}`.
 #[derive(Clone, Default, Deserialize)]
 pub(super) struct Location(String);

@@ -41,6 +41,6 @@ pub(super) fn add_headers(entity: &Entity, query: &Query, fields: &mut Vec<Field
 
     let column = Column { name: EXPORTED.into(), shape: Shape::Primitive(Type::Timestamp), ..modified.clone() };
     let mut field = Field { coding: Coding::Exported, ..Field::new(&column) };
-    field.def.aliases = exported;
+    (field.def.aliases, field.def.is_precondition) = (exported, true);
     fields.push(field);
 }

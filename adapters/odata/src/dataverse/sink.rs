@@ -258,6 +258,7 @@ impl Sink for DataverseSink {
     fn abilities(&self) -> Abilities {
         let mut abilities = self.state.abilities(&[Mode::Upsert, Mode::Append]);
         (abilities.longest_key, abilities.fetches_any_case) = (abilities.longest_key.min(900), true);
+        abilities.state_column = Some("statecode");
         abilities
     }
 }

@@ -202,6 +202,7 @@ impl Dialect for SqlServer {
     }
 
     fn column_type(&self, column: &ColumnDef, is_key: bool) -> String {
+        let is_key = is_key || column.is_scope;
         match column.ty {
             // The usual collations take ax1 and AX1 for one key. An index takes no `max`.
             Type::Text | Type::Empty if is_key => format!("nvarchar(400) {EXACT}"),
@@ -212,6 +213,10 @@ impl Dialect for SqlServer {
 
     fn is_spelt(&self, ty: Type) -> bool {
         matches!(ty, Type::Text | Type::Duration)
+    }
+
+    fn index_scope(&self, table: &str, columns: &str) -> String {
+        format!("CREATE INDEX _landfall_scope ON {table} ({columns})")
     }
 
     fn add_column(&self) -> &'static str {

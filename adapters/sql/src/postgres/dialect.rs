@@ -222,6 +222,10 @@ impl Dialect for Postgres {
         Some(format!("CREATE INDEX ON {table} ({column}) WHERE {column} IS NULL"))
     }
 
+    fn index_scope(&self, table: &str, columns: &str) -> String {
+        format!("CREATE INDEX ON {table} ({columns})")
+    }
+
     fn table_options(&self) -> &'static str {
         // With room on its page, an updated row needs no new index entry.
         " WITH (fillfactor = 90)"

@@ -24,7 +24,9 @@ impl ServerTransaction {
         let index = table
             .open_end()
             .and_then(|end| self.dialect.index_nulls(&self.table(table.part), &self.dialect.quote(end)));
-        self.redefine(table.part, [create + self.dialect.table_options()].into_iter().chain(index)).await
+        let scope = Some(table.scope()).filter(|scope| !scope.is_empty());
+        let scope = scope.map(|scope| self.dialect.index_scope(&self.table(table.part), &self.list(&scope)));
+        self.redefine(table.part, [create + self.dialect.table_options()].into_iter().chain(index).chain(scope)).await
     }
 
     async fn add_column(&mut self, table: &Table, column: &ColumnDef) -> Result<()> {

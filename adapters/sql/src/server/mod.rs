@@ -78,6 +78,8 @@ pub(crate) trait Dialect: Debug + Send + Sync {
     fn index_nulls(&self, _table: &str, _column: &str) -> Option<String> {
         None
     }
+    /// The statement for an index of the columns of a scope.
+    fn index_scope(&self, table: &str, columns: &str) -> String;
     fn add_column(&self) -> &'static str;
     /// Changes a column's type, with the server's own exact cast or, if given, the values of another column.
     fn retype(&self, table: &Retyped<'_>) -> Vec<String>;
@@ -165,8 +167,7 @@ impl Server {
 #[async_trait]
 impl Engine for Server {
     async fn begin(&self, tables: &[String], access: Access, options: &Options) -> Result<Box<dyn Transaction>> {
-        let parse = |table: &String| Ok((table.clone(), Name::parse(table, self.dialect)?));
-        let names = tables.iter().map(parse).collect::<Result<_>>()?;
+        let names = tables.iter().map(|table| Name::parse(table, self.dialect)).collect::<Result<_>>()?;
         Ok(Box::new(
             ServerTransaction::begin(self.connect(options).await?, self.dialect, names, access, options).await?,
         ))

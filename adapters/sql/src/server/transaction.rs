@@ -20,8 +20,6 @@ pub(crate) struct ServerTransaction {
     pub(super) connection: Box<dyn Connection>,
     pub(super) dialect: &'static dyn Dialect,
     name: Name,
-    /// Each table that it has locked, by the name that it was given.
-    tables: Vec<(String, Name)>,
     /// Whether a rebuild has removed the table's rows.
     pub(super) is_emptied: bool,
     natives: HashMap<Part, Arc<Vec<Native>>>,
@@ -44,6 +42,20 @@ pub(super) struct Stage {
     pub columns: Vec<Native>,
     /// Which staged columns hold a null.
     pub has_nulls: Vec<bool>,
+}
+
+/// A name with its schema.
+async fn resolved(connection: &mut (dyn Connection + 'static), dialect: &dyn Dialect, mut name: Name) -> Result<Name> {
+    if name.schema.is_none() {
+        let table = dialect.quote(&name.table);
+        let schema =
+            connection.scalar(dialect.schema_of(), Some(Value::Text(&table)), Type::Text, |it| it.to_string()).await?;
+        if schema.is_empty() {
+            return Err(Error::config("the user has no default schema; name one"));
+        }
+        name.schema = Some(schema);
+    }
+    Ok(name)
 }
 
 async fn lock(
@@ -70,7 +82,7 @@ impl ServerTransaction {
     pub(crate) async fn begin(
         mut connection: Box<dyn Connection>,
         dialect: &'static dyn Dialect,
-        mut tables: Vec<(String, Name)>,
+        tables: Vec<Name>,
         access: Access,
         options: &Options,
     ) -> Result<Self> {
@@ -80,20 +92,13 @@ impl ServerTransaction {
                 "the connection that was lent is in a transaction, which a run would end; lend one that is not",
             ));
         }
-        for (_, name) in tables.iter_mut().filter(|(_, name)| name.schema.is_none()) {
-            let table = dialect.quote(&name.table);
-            let schema = connection
-                .scalar(dialect.schema_of(), Some(Value::Text(&table)), Type::Text, |schema| schema.to_string())
-                .await?;
-            name.schema = Some(
-                Some(schema)
-                    .filter(|schema| !schema.is_empty())
-                    .ok_or_else(|| Error::config("the user has no default schema; name one"))?,
-            );
+        let mut names = Vec::new();
+        for table in tables {
+            names.push(resolved(&mut *connection, dialect, table).await?);
         }
         // Everyone takes locks in one order, so that no two wait for each other.
-        let by_lock: BTreeMap<_, _> = tables.iter().map(|(_, name)| (name.folded(dialect), name)).collect();
-        if by_lock.len() < tables.len() {
+        let by_lock: BTreeMap<_, _> = names.iter().map(|name| (name.folded(dialect), name)).collect();
+        if by_lock.len() < names.len() {
             return Err(Error::config("two of the names are one table's"));
         }
         for name in by_lock.into_values().filter(|_| access != Access::Read) {
@@ -102,8 +107,7 @@ impl ServerTransaction {
         Ok(Self {
             connection,
             dialect,
-            name: tables[0].1.clone(),
-            tables,
+            name: names.swap_remove(0),
             is_emptied: false,
             natives: HashMap::new(),
             temporaries: 0,
@@ -115,9 +119,8 @@ impl ServerTransaction {
         })
     }
 
-    fn locked(&self, table: &str) -> Result<Name> {
-        let found = self.tables.iter().find(|(given, _)| given == table).map(|(_, name)| name.clone());
-        found.ok_or_else(|| Error::internal(format!("the transaction was not begun with the table {table:?}")))
+    async fn named(&mut self, table: &str) -> Result<Name> {
+        resolved(&mut *self.connection, self.dialect, Name::parse(table, self.dialect)?).await
     }
 
     /// Whether the table has a row that meets a `WHERE` clause.
@@ -243,6 +246,15 @@ impl Transaction for ServerTransaction {
         Ok(found)
     }
 
+    async fn fetch_scopes(
+        &mut self,
+        table: &Table,
+        columns: &[String],
+        scopes: &DataFrame,
+    ) -> Result<Option<DataFrame>> {
+        self.fetch(&crate::frames::keyed_by(table, scopes), columns, scopes).await.map(Some)
+    }
+
     async fn scan<'a>(
         &'a mut self,
         table: &Table,
@@ -315,13 +327,13 @@ impl Transaction for ServerTransaction {
     }
 
     async fn switch_to(&mut self, table: &str) -> Result<()> {
-        (self.name, self.has_triggers) = (self.locked(table)?, None);
+        (self.name, self.has_triggers) = (self.named(table).await?, None);
         self.natives.clear();
         Ok(())
     }
 
     async fn refers_to(&mut self, table: &str) -> Result<bool> {
-        let (parent, child) = (self.locked(table)?.folded(self.dialect), self.table(Part::Rows));
+        let (parent, child) = (self.named(table).await?.folded(self.dialect), self.table(Part::Rows));
         let parents = self.connection.texts::<2>(self.dialect.parents(), &child).await?;
         Ok(parents
             .into_iter()

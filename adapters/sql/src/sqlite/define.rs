@@ -58,6 +58,10 @@ pub(super) fn create(session: &Session, name: &str, table: &Table) -> rusqlite::
         table.columns.iter().map(|column| definition(column) + if column.nullable { "" } else { " NOT NULL" });
     let columns = columns.collect::<Vec<_>>().join(", ");
     session.define(&format!("CREATE TABLE {} ({columns}, PRIMARY KEY ({}))", quote(name), list(&table.key)))?;
+    if let scope @ [_, ..] = &table.scope()[..] {
+        let index = quote(&format!("_landfall_scope_{name}"));
+        session.define(&format!("CREATE INDEX {index} ON {} ({})", quote(name), list(scope)))?;
+    }
     let Some(end) = table.open_end().map(quote) else { return Ok(()) };
     let index = quote(&format!("_landfall_current_{name}"));
     session.define(&format!("CREATE INDEX {index} ON {} ({end}) WHERE {end} IS NULL", quote(name)))

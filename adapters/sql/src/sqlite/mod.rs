@@ -281,6 +281,18 @@ impl Transaction for SqliteTransaction {
         self.with(part, fetch).await
     }
 
+    async fn fetch_scopes(
+        &mut self,
+        table: &Table,
+        columns: &[String],
+        scopes: &DataFrame,
+    ) -> Result<Option<DataFrame>> {
+        let (table, columns, scopes) = (crate::frames::keyed_by(table, scopes), columns.to_vec(), scopes.clone());
+        self.with(Part::Rows, move |session, name| session.target(name, &table).fetch(&columns, &scopes))
+            .await
+            .map(Some)
+    }
+
     async fn scan<'a>(
         &'a mut self,
         table: &Table,

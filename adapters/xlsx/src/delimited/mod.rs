@@ -47,6 +47,7 @@ pub(crate) fn read(mut text: Text, options: ReadOptions, needed: &Needed) -> Res
     if layout.splitter.delimiter == b',' && layout.names.len() > 1 {
         batch = batch.with_decimal_points();
     }
+    layout.title.iter().for_each(|(line, position, cell)| batch.push_title(*line, *position, value(cell)));
     layout.note.iter().for_each(|note| batch.note(note.clone()));
     if text.encoding() != encoding_rs::UTF_8 {
         batch.note(format!("it was read as {}", text.encoding().name()));

@@ -20,6 +20,8 @@ pub(super) struct Layout {
     /// Whether the header has spaces after its delimiters, so that the rows may too.
     pub is_spaced: bool,
     pub note: Option<String>,
+    /// The filled cells above the header, each with its line and position.
+    pub title: Vec<(u64, u32, String)>,
     /// How many rows, from the header on, have the header's number of cells.
     fitting: usize,
     /// Whether the delimiter is a comma that only stands between digits, where it may be a decimal mark.
@@ -91,7 +93,7 @@ fn layout(
     setting: Header,
     needed: &Needed,
 ) -> Result<Layout> {
-    let (mut records, mut record, start) = (Vec::new(), Record::default(), text);
+    let (mut records, mut record, start, mut title) = (Vec::new(), Record::default(), text, Vec::new());
     while !text.is_empty() && records.len() < SEARCHED_ROWS {
         let taken = match splitter.split(text, is_all, line, &mut record) {
             Ok(Some(taken)) => taken,
@@ -102,6 +104,9 @@ fn layout(
         if record.extent() > 0 && setting.rows().is_none_or(|header| line >= *header.start()) {
             records.push((line, record.clone()));
         }
+        let cells =
+            (0..).zip(record.cells()).filter(|(_, cell)| !cell.is_empty()).take(header::TITLE_CELLS - title.len());
+        title.extend(cells.map(|(position, cell)| (line, position, cell.to_string())));
         (text, line) = (&text[taken.bytes..], line + taken.lines);
     }
     let rows: Vec<_> = records.iter().map(|(line, record)| candidate(*line, record)).collect();
@@ -141,7 +146,9 @@ fn layout(
     let searched = &start.as_bytes()[..start.len() - text.len()];
     let is_between_digits =
         |at: usize| [at.wrapping_sub(1), at + 1].iter().all(|at| searched.get(*at).is_some_and(u8::is_ascii_digit));
+    title.retain(|(line, ..)| *line < found.line);
     Ok(Layout {
+        title,
         is_in_numbers: splitter.delimiter == b','
             && names.len() > 1
             && memchr::memchr_iter(b',', searched).all(is_between_digits),

@@ -199,6 +199,10 @@ impl Block {
         limits.check_unpacked((8 * self.grid.typed_rows(self.data.clone()).count() * self.fields.len()) as u64)?;
         let mut batch = Batch::new(self.fields.clone()).on_sheet(&self.sheet);
         self.notes.iter().for_each(|note| batch.note(note.clone()));
+        let above = self.data.rows.start().checked_sub(1).map(|last| Area { rows: 0..=last, ..Area::ALL });
+        for cell in above.into_iter().flat_map(|above| self.grid.rows(above)).flatten().take(header::TITLE_CELLS) {
+            batch.push_title(line(cell), cell.column, self.grid.value(cell));
+        }
         let (mut body, mut rest) = (Body::new(batch, needed), Some(self.data.clone()));
         let mut next_row = *self.data.rows.start();
         Ok(std::iter::from_fn(move || {

@@ -356,3 +356,17 @@ async fn rows_of_an_elastic_table_are_addressed_with_their_partition() {
     assert!(report.is_clean(), "{report}");
     assert_eq!(stored(&simulator, "code,partitionid,name"), ["a,O'Neil,y", "c,,y"]);
 }
+
+#[tokio::test]
+async fn a_flagged_delete_deactivates_its_row_until_the_key_returns() {
+    let (simulator, sink) = start(rooms()).await;
+    let rig = Rig::new(sink, |builder| {
+        builder.upsert(["code"]).snapshot(landfall::Snapshot::File).on_delete(landfall::OnDelete::Flag)
+    });
+    rig.load("1", 1, "code,name; a,x; b,x").await;
+    assert_eq!(rig.load("2", 2, "code,name; a,x").await.removed, 1);
+    assert_eq!(rig.load("3", 3, "code,name; a,y").await.removed, 0);
+    assert_eq!(stored(&simulator, "code,statecode"), ["a,0", "b,1"]);
+    rig.load("4", 4, "code,name; a,y; b,z").await;
+    assert_eq!(stored(&simulator, "code,name,statecode"), ["a,y,0", "b,z,0"]);
+}
