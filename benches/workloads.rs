@@ -31,7 +31,7 @@ async fn main() -> Outcome {
     let folder = std::env::var_os("PWD").map(PathBuf::from).unwrap_or_default().join(folder);
     let mut jobs: Vec<_> = arguments.collect();
     if jobs.is_empty() {
-        jobs = ["dedupe", "upsert", "drop", "lake"].map(String::from).into();
+        jobs = ["dedupe", "upsert", "drop", "lake", "plain_lake"].map(String::from).into();
         jobs.extend(std::env::var_os("PEERS_POSTGRES").map(|_| "postgres".into()));
     }
     for job in jobs {
@@ -39,7 +39,8 @@ async fn main() -> Outcome {
             "dedupe" => dedupe(&folder).await?,
             "upsert" => upsert(&folder).await?,
             "drop" => drop_folder(&folder).await?,
-            "lake" => lake(&folder).await?,
+            "lake" => lake(&folder, "lake", true).await?,
+            "plain_lake" => lake(&folder, "plain_lake", false).await?,
             "big_lake" => growth::big_lake(&folder).await?,
             "postgres" => postgres(&folder).await?,
             "csv" => growth::csv(&folder).await?,
@@ -110,14 +111,14 @@ async fn drop_folder(folder: &Path) -> Outcome {
     .await
 }
 
-async fn lake(folder: &Path) -> Outcome {
+async fn lake(folder: &Path, job: &str, vectors: bool) -> Outcome {
     let (target, batch) = (parquet(folder, "target")?, parquet(folder, "batch")?);
-    measure("lake", 3, async |scratch| {
+    measure(job, 3, async |scratch| {
         // A new sink each time, so that the timed run reads the log as the peer's does.
         let load = async |name, rows| {
             let source = MemorySource::files();
             source.put(name, Utc::now(), rows)?;
-            contacts().source(source).sink(DeltaTable::local(scratch)).build()?.run().await
+            contacts().source(source).sink(DeltaTable::local(scratch).deletion_vectors(vectors)).build()?.run().await
         };
         load("target", &target).await?;
         let (time, report) = timed(load("batch", &batch)).await?;

@@ -67,7 +67,7 @@ pub use pipeline::{
 };
 pub use preview::Preview;
 pub use report::{Drift, DriftKind, FileNote, Outcomes, Reject, Report};
-pub use sink::{Abilities, Access, Change, ColumnDef, Part, RefusedRow, Sink, Table, TableName, Transaction};
+pub use sink::{Abilities, Access, Change, ColumnDef, Part, RefusedRow, Sink, Table, TableName, Transaction, Vacuumed};
 pub use source::{
     Extract, ExtractKind, Horizon, Listing, Origin, Request, Resume, Revision, Scope, Source, settings_text,
 };

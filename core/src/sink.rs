@@ -44,6 +44,34 @@ pub trait Sink: Debug + Send + Sync {
     async fn begin_together(&self, _tables: &[String], _access: Access) -> Result<Box<dyn Transaction>> {
         Err(alone())
     }
+
+    /// Deletes what it keeps of earlier versions of the table, if it is past its retention.
+    async fn vacuum(&self) -> Result<Vacuumed> {
+        Ok(Vacuumed::default())
+    }
+}
+
+/// What a [vacuum](crate::Pipeline::vacuum) has deleted.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Vacuumed {
+    /// The number of files.
+    pub files: u64,
+    /// Their size together.
+    pub bytes: u64,
+}
+
+impl Vacuumed {
+    /// That of files of these sizes.
+    pub fn new(sizes: impl IntoIterator<Item = u64>) -> Self {
+        sizes.into_iter().fold(Self::default(), |sum, size| Self { files: sum.files + 1, bytes: sum.bytes + size })
+    }
+}
+
+impl std::fmt::Display for Vacuumed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "files deleted: {}, with {} bytes", self.files, self.bytes)
+    }
 }
 
 fn alone() -> Error {
@@ -127,6 +155,10 @@ impl<S: Sink + ?Sized> Sink for std::sync::Arc<S> {
 
     async fn begin_together(&self, tables: &[String], access: Access) -> Result<Box<dyn Transaction>> {
         (**self).begin_together(tables, access).await
+    }
+
+    async fn vacuum(&self) -> Result<Vacuumed> {
+        (**self).vacuum().await
     }
 }
 
@@ -226,6 +258,11 @@ pub trait Transaction: Send {
     /// Whether its table has a foreign key to another.
     async fn refers_to(&mut self, _table: &str) -> Result<bool> {
         Ok(false)
+    }
+
+    /// What the run's report is to say of how the store has taken its changes.
+    fn notes(&self) -> Vec<String> {
+        Vec::new()
     }
 
     /// Makes everything visible at once, and durable.

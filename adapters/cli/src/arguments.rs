@@ -85,6 +85,14 @@ Examples:
         #[command(flatten)]
         output: Output,
     },
+    /// Delete the files of a Delta table that are past its retention, which is 7 days unless the table sets another
+    #[command(after_help = "Examples:\n  landfall vacuum lake.toml\n  landfall vacuum loads.toml --only orders")]
+    Vacuum {
+        #[command(flatten)]
+        picked: Picked,
+        #[command(flatten)]
+        output: Output,
+    },
     /// Write a table's current rows as xlsx, CSV or Parquet
     #[command(
         after_help = "Examples:\n  landfall export contacts.toml contacts.xlsx\n  landfall export loads.toml --only orders orders.parquet"

@@ -113,6 +113,10 @@ async fn execute(verb: Verb) -> Result<ExitCode> {
         Verb::Undo { picked, load, preview, output } => {
             return changes::undo(&picked.project()?.single()?.build()?, load, preview, output).await;
         }
+        Verb::Vacuum { picked, output } => {
+            let vacuumed = picked.project()?.single()?.build()?.vacuum().await?;
+            output.show(vacuumed, vacuumed)?;
+        }
         Verb::Export { picked, file, output } => {
             let exported = landfall::export(&picked.project()?.single()?.build()?, &file).await?;
             let guarded = match exported.guarded {

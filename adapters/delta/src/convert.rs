@@ -5,12 +5,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use deltalake_core::arrow::array::*;
 use deltalake_core::arrow::buffer::Buffer;
-use deltalake_core::arrow::compute::cast;
+use deltalake_core::arrow::compute::{cast, concat};
 use deltalake_core::arrow::datatypes::*;
-use landfall_core::polars::prelude::{ChunkedArray, Column, PolarsNumericType};
+use landfall_core::polars::prelude::{ChunkedArray, Column, DataFrame, PolarsNumericType};
 use landfall_core::{ColumnBuilder, Error, Result, Type, Value, Values};
+use rayon::prelude::*;
 
-use crate::field::Field;
+use crate::field::{Field, Layout};
 
 pub(crate) fn broken(cause: impl std::error::Error + Send + Sync + 'static) -> Error {
     Error::storage("a Parquet file cannot be read or written").caused_by(cause)
@@ -126,6 +127,30 @@ pub(crate) fn to_arrow(column: &Column, field: &Field) -> Result<ArrayRef> {
         _ => Arc::new(values.iter().map(whole).collect::<Int64Array>()),
     };
     cast(&array, &ty).map_err(broken)
+}
+
+/// Some columns of a layout, from a frame. Those that it lacks are null.
+pub(crate) fn to_arrays(rows: &DataFrame, layout: &Layout, columns: &[usize]) -> Result<Vec<ArrayRef>> {
+    let array = |field: &Field| match rows.column(field.header()) {
+        Ok(column) => to_arrow(column, field),
+        Err(_) => Ok(new_null_array(&field.arrow(), rows.height())),
+    };
+    columns.par_iter().map(|at| array(&layout.fields[*at])).collect()
+}
+
+/// A few values of a large array, without the text of all the others.
+pub(crate) fn detached(array: ArrayRef) -> ArrayRef {
+    match array.data_type() {
+        DataType::Utf8View => Arc::new(array.as_string_view().gc()),
+        DataType::BinaryView => Arc::new(array.as_binary_view().gc()),
+        _ => array,
+    }
+}
+
+/// Pieces of rows, each with an array for each column, as one.
+pub(crate) fn joined(pieces: &[Vec<ArrayRef>]) -> Result<Vec<ArrayRef>> {
+    let column = |at: usize| concat(&pieces.iter().map(|piece| &*piece[at]).collect::<Vec<_>>()).map_err(broken);
+    (0..pieces.first().map_or(0, Vec::len)).into_par_iter().map(column).collect()
 }
 
 /// The values of an array that has its field's type.

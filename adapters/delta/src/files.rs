@@ -6,14 +6,18 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
+use deltalake_core::logstore::{LogStoreRef, StorageConfig, default_logstore};
 use futures::{StreamExt, TryStreamExt, stream};
 use landfall_core::{Access, Error, ErrorKind, Result, Workers};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
+use url::Url;
 use uuid::Uuid;
+
+use crate::vector::Vector;
 
 /// VACUUM leaves a folder alone whose name starts with an underscore.
 pub(crate) const BOOKKEEPING: &str = "_landfall_";
@@ -21,16 +25,44 @@ pub(crate) const BOOKKEEPING: &str = "_landfall_";
 const SMALL: usize = 256 << 10;
 const MOST_HELD: usize = 64 << 20;
 
+/// The value of each partition column, by its physical name.
+pub(crate) type Partition = BTreeMap<String, Option<String>>;
+
 /// A Parquet file of a part.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct File {
     /// Its path in the table's folder as the log spells it, with some characters escaped.
     pub path: String,
     pub size: u64,
     #[serde(skip)]
-    pub partition: BTreeMap<String, Option<String>>,
+    pub partition: Partition,
     /// Delta's statistics, as JSON.
     pub stats: Option<String>,
+    #[serde(skip)]
+    pub vector: Option<Vector>,
+    #[serde(skip)]
+    pub marks: Marks,
+}
+
+/// What the log says of a file, and must say again when the file gets another vector.
+#[derive(Clone, Default)]
+pub(crate) struct Marks {
+    pub base_row_id: Option<i64>,
+    pub row_version: Option<i64>,
+    pub clustered_by: Option<String>,
+    pub tags: Option<HashMap<String, Option<String>>>,
+}
+
+impl File {
+    /// The log knows a file by its path and its vector together.
+    pub(crate) fn identity(&self) -> (&str, Option<(&str, Option<i32>)>) {
+        (&self.path, self.vector.as_ref().map(Vector::identity))
+    }
+
+    /// Its path, and that of its vector.
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &str> {
+        [&*self.path].into_iter().chain(self.vector.as_ref().and_then(Vector::path))
+    }
 }
 
 pub(crate) fn location(path: &str) -> Result<Path> {
@@ -53,6 +85,17 @@ pub(crate) struct Root {
 }
 
 impl Root {
+    /// The store is rooted at the table. With this scheme, the library does not count on listings being in order.
+    #[expect(clippy::expect_used, reason = "the text is constant")]
+    pub(crate) fn url() -> Url {
+        Url::parse("file:///").expect("it is a URL")
+    }
+
+    /// The folder as the Delta library takes it.
+    pub(crate) fn log_store(&self) -> LogStoreRef {
+        default_logstore(self.store.clone(), self.store.clone(), &Self::url(), &StorageConfig::default())
+    }
+
     /// Some stores ignore the condition on a write, and two writers would then overwrite each other's commits.
     pub(crate) async fn check_atomic(&self) -> Result<()> {
         let probe = location(&format!("{BOOKKEEPING}/probe-{}", Uuid::new_v4()))?;
@@ -90,6 +133,17 @@ impl Root {
 
     pub(crate) async fn get(&self, location: &Path) -> Result<Bytes> {
         self.store.get(location).await.map_err(failed)?.bytes().await.map_err(failed)
+    }
+
+    pub(crate) async fn get_if_there(&self, location: &Path) -> Result<Option<Bytes>> {
+        match self.store.get(location).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            found => found.map_err(failed)?.bytes().await.map(Some).map_err(failed),
+        }
+    }
+
+    pub(crate) async fn list(&self, folder: &str) -> Result<Vec<ObjectMeta>> {
+        self.store.list(Some(&folder.into())).try_collect().await.map_err(failed)
     }
 
     /// Deletes files that nothing names. One that stays is only waste.
@@ -132,8 +186,8 @@ impl Files {
         (self.workers.threads() + 1).min(8)
     }
 
-    pub(crate) fn is_new(&self, file: &File) -> bool {
-        self.lock().contains_key(&file.path)
+    pub(crate) fn is_new(&self, path: &str) -> bool {
+        self.lock().contains_key(path)
     }
 
     pub(crate) async fn add(&self, path: &str, bytes: Bytes) -> Result<()> {

@@ -8,21 +8,25 @@
 //! the table's `log`, and those of the bookkeeping in a manifest that the same commit names.
 
 mod convert;
+mod desk;
+mod edits;
+mod feed;
 mod field;
 mod files;
+mod keys;
 mod log;
 mod parquet;
 mod part;
-mod rewrite;
 mod skip;
 mod transaction;
+mod vector;
 
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use landfall_core::{Access, Error, Result, Sink, Transaction, Workers};
+use landfall_core::{Access, Error, Result, Sink, Transaction, Vacuumed, Workers};
 use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
 use object_store::memory::InMemory;
@@ -36,12 +40,13 @@ use self::transaction::DeltaTransaction;
 
 /// A Delta table. The first load creates it, unless it exists. Clones share what they know of its log.
 ///
-/// Writers need no lock. One that loses the race to commit merges again.
+/// Writers need no lock. One that loses the race to commit merges again, if the winner touched its rows.
 #[derive(Clone)]
 #[must_use]
 pub struct DeltaTable {
     place: Place,
     partition_by: Vec<String>,
+    deletion_vectors: bool,
     workers: Workers,
     shared: Arc<Shared>,
 }
@@ -89,12 +94,26 @@ impl DeltaTable {
     }
 
     fn at(place: Place) -> Self {
-        Self { place, partition_by: Vec::new(), workers: Workers::default(), shared: Arc::default() }
+        Self {
+            place,
+            partition_by: Vec::new(),
+            deletion_vectors: false,
+            workers: Workers::default(),
+            shared: Arc::default(),
+        }
     }
 
     /// The columns by which the table is partitioned, if Landfall creates or rebuilds it.
     pub fn partition_by(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.partition_by = columns.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Whether to enable deletion vectors, with which a change writes only its own rows. Some readers refuse such a table.
+    ///
+    /// A table that has them enabled uses them in any case.
+    pub fn deletion_vectors(mut self, enable: bool) -> Self {
+        self.deletion_vectors = enable;
         self
     }
 
@@ -144,5 +163,9 @@ impl DeltaTable {
 impl Sink for DeltaTable {
     async fn begin(&self, access: Access) -> Result<Box<dyn Transaction>> {
         Ok(Box::new(self.open(access).await.map_err(|error| error.at(self))?))
+    }
+
+    async fn vacuum(&self) -> Result<Vacuumed> {
+        log::vacuum(&self.root(Access::Read).await?).await.map_err(|error| error.at(self))
     }
 }

@@ -11,7 +11,7 @@ use landfall_core::{Result, Type, Value, Values};
 use serde_json::{Map, Value as Json, json};
 
 use crate::convert::{partition_texts, partition_value};
-use crate::field::{Field, Layout};
+use crate::field::{Field, Layout, Role};
 use crate::files::File;
 
 /// Delta's own default for how many columns have statistics.
@@ -78,10 +78,11 @@ fn bounds(statistics: &Statistics) -> Option<[Bound; 2]> {
 /// Delta's statistics of a file, from Parquet's.
 pub(crate) fn statistics(layout: &Layout, groups: &[RowGroupMetaData]) -> String {
     let (mut lowest, mut highest, mut nulls) = (Map::new(), Map::new(), Map::new());
-    let indexed = layout.fields.iter().enumerate().filter(|(at, field)| *at < INDEXED || is_reserved(&field.name));
+    let is_indexed =
+        |(at, field): &(usize, &Field)| *at < INDEXED || is_reserved(&field.name) || field.role == Role::Clustering;
+    let indexed = layout.schema().enumerate().filter(is_indexed);
     for (field, ty) in indexed.filter_map(|(_, field)| Some((field, field.ty()?))) {
-        let Some(leaf) =
-            groups[0].columns().iter().position(|chunk| chunk.column_path().parts() == [field.name.as_str()])
+        let Some(leaf) = groups[0].columns().iter().position(|chunk| chunk.column_path().parts() == [field.physical()])
         else {
             continue;
         };
@@ -89,12 +90,12 @@ pub(crate) fn statistics(layout: &Layout, groups: &[RowGroupMetaData]) -> String
         let Some(count) = all().map(|(_, statistics)| statistics?.null_count_opt()).sum::<Option<u64>>() else {
             continue;
         };
-        nulls.insert(field.name.clone(), count.into());
+        nulls.insert(field.physical().into(), count.into());
         let filled = all().filter(|(rows, statistics)| statistics.and_then(Statistics::null_count_opt) != Some(*rows));
         let known: Vec<_> =
             filled.map(|(_, statistics)| bounds(statistics?)).collect::<Option<Vec<_>>>().unwrap_or_default().concat();
-        lowest.extend(known.iter().min().and_then(|bound| Some((field.name.clone(), bound.clone().spell(ty)?))));
-        highest.extend(known.iter().max().and_then(|bound| Some((field.name.clone(), bound.clone().spell(ty)?))));
+        lowest.extend(known.iter().min().and_then(|bound| Some((field.physical().into(), bound.clone().spell(ty)?))));
+        highest.extend(known.iter().max().and_then(|bound| Some((field.physical().into(), bound.clone().spell(ty)?))));
     }
     let rows: i64 = groups.iter().map(RowGroupMetaData::num_rows).sum();
     json!({ "numRecords": rows, "minValues": lowest, "maxValues": highest, "nullCount": nulls }).to_string()
@@ -135,12 +136,12 @@ impl Sieve {
         let stats = stats_of(file);
         let in_column = |(field, sought): &(Field, Sought)| match sought {
             Sought::Partitions(wanted) => {
-                let value = partition_value(file.partition.get(&field.name)?.as_deref(), field).ok()?;
+                let value = partition_value(file.partition.get(field.physical())?.as_deref(), field).ok()?;
                 Some(wanted.contains(&partition_texts(&value, field)[0]))
             }
             Sought::Values(values) => {
                 let [lowest, highest] =
-                    ["minValues", "maxValues"].map(|end| Bound::parse(&stats[end][&field.name], field.ty()?));
+                    ["minValues", "maxValues"].map(|end| Bound::parse(&stats[end][field.physical()], field.ty()?));
                 let (lowest, highest) = (lowest?, highest?);
                 Some(values.get(values.partition_point(|value| *value < lowest)).is_some_and(|value| {
                     match (value, &highest) {
@@ -165,11 +166,18 @@ impl Sieve {
 
 /// Whether a file may have a row that is empty in a column.
 pub(crate) fn may_have_null(file: &File, field: &Field) -> bool {
-    stats_of(file)["nullCount"][&field.name] != 0
+    stats_of(file)["nullCount"][field.physical()] != 0
 }
 
 pub(crate) fn rows(file: &File) -> Option<u64> {
     stats_of(file)["numRecords"].as_u64()
+}
+
+/// The statistics of a file that has a deletion vector, which must count its stored rows.
+pub(crate) fn loosened(file: &File, stored_rows: u64) -> String {
+    let mut stats = if let Json::Object(stats) = stats_of(file) { stats } else { Map::new() };
+    stats.extend([("numRecords".into(), stored_rows.into()), ("tightBounds".into(), false.into())]);
+    Json::Object(stats).to_string()
 }
 
 fn stats_of(file: &File) -> Json {

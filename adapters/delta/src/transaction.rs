@@ -6,17 +6,19 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use deltalake_core::arrow::datatypes::DataType;
 use futures::stream::BoxStream;
-use landfall_core::names::{same, suggestion};
+use landfall_core::names::{is_reserved, same, suggestion};
 use landfall_core::polars::prelude::DataFrame;
 use landfall_core::{Change, ColumnDef, Error, Part, RefusedRow, Result, Table, Transaction, Type, Value, Values};
 use tokio::sync::OwnedMutexGuard;
 
 use crate::DeltaTable;
 use crate::convert::misfit;
+use crate::desk::Desk;
+use crate::feed::Feed;
 use crate::field::{Field, Layout};
-use crate::files::{BOOKKEEPING, Files};
-use crate::log::{Commit, Definition, Version};
-use crate::part::{Desk, Stored};
+use crate::files::{BOOKKEEPING, File, Files};
+use crate::log::{Commit, Version};
+use crate::part::{Method, Stored};
 
 pub(crate) struct DeltaTransaction {
     table: DeltaTable,
@@ -25,6 +27,12 @@ pub(crate) struct DeltaTransaction {
     files: Files,
     /// Only a writer has one.
     turn: Option<OwnedMutexGuard<()>>,
+    /// The columns by which rows have been changed. There are none in a table with no key.
+    key: Option<Vec<usize>>,
+    /// Without it, readers of the change data feed take the changes from the files that came and went.
+    feed: Option<Feed>,
+    /// Whether every file of the rows has been replaced.
+    is_overwritten: bool,
 }
 
 fn name_of(part: Part) -> String {
@@ -83,36 +91,75 @@ impl DeltaTransaction {
                 if part == Part::Rows { base.rows.as_ref() } else { base.manifest.parts.get(&name_of(part)) }?.clone(),
             ))
         };
-        Self { parts: Part::ALL.into_iter().filter_map(stored).collect(), table, base, files, turn }
+        let parts = Part::ALL.into_iter().filter_map(stored).collect();
+        let feed = base.definition.is_on("delta.enableChangeDataFeed").then(Feed::default);
+        Self { parts, table, base, files, turn, key: None, feed, is_overwritten: false }
+    }
+
+    fn overwrite(&mut self) -> Result<()> {
+        (self.key, self.feed, self.is_overwritten) = (None, None, true);
+        self.check_may_change_rows()
     }
 
     fn check_may_change_rows(&self) -> Result<()> {
-        match self.base.definition.as_ref().and_then(|definition| definition.property("delta.appendOnly")) {
-            Some(value) if value.eq_ignore_ascii_case("true") => {
-                Err(Error::config("the table is append-only (delta.appendOnly), so its rows cannot be changed"))
-            }
-            _ => Ok(()),
+        match self.base.definition.is_on("delta.appendOnly") {
+            true => Err(Error::config("the table is append-only (delta.appendOnly), so its rows cannot be changed")),
+            false => Ok(()),
         }
     }
 
     /// Deletes the files that this transaction has made and since replaced.
-    async fn drop_replaced(&self) {
-        let live: HashSet<_> =
-            self.parts.values().flat_map(|part| &part.files).map(|file| file.path.as_str()).collect();
+    async fn drop_replaced(&self, others: &[File]) {
+        let files = self.parts.values().flat_map(|part| &part.files).chain(others);
+        let live: HashSet<_> = files.flat_map(File::paths).collect();
         self.files.keep_only(|path| live.contains(path)).await;
     }
+
+    /// Makes changes that the table allows.
+    async fn write(&mut self, table: &Table, changes: &[Change]) -> Result<()> {
+        let (stored, folder) = (existing(&mut self.parts, table.part)?, folder_of(table.part));
+        let (desk, is_rows) = (Desk { files: &self.files, folder: &folder }, table.part == Part::Rows);
+        let key = if is_rows { stored.layout.positions(&table.key).unwrap_or_default() } else { Vec::new() };
+        // The feed follows a row by its key.
+        if is_rows && (key.is_empty() || self.key.replace(key.clone()).is_some_and(|former| former != key)) {
+            self.feed = None;
+        }
+        let mut feed = self.feed.as_mut().filter(|_| is_rows);
+        let uses_vectors = is_rows && (self.table.deletion_vectors || self.base.definition.uses_vectors());
+        let method = Method { uses_vectors, keeps_preimages: feed.is_some() };
+        for run in changes.chunk_by(|a, b| !is_insert(a) && !is_insert(b)) {
+            if let [Change::Insert(rows)] = run {
+                stored.insert(desk, rows).await?;
+                feed.as_mut().map(|feed| feed.insert(&stored.layout, &key, rows)).transpose()?;
+                continue;
+            }
+            let preimages = stored.edit(desk, table, run, method).await?;
+            if let Some(feed) = &mut feed {
+                feed.edit(&self.files, (&stored.layout, &key), preimages).await?;
+            }
+        }
+        self.drop_replaced(self.feed.as_ref().map_or(&[], |feed| &feed.preimages)).await;
+        Ok(())
+    }
+}
+
+fn is_insert(change: &Change) -> bool {
+    matches!(change, Change::Insert(_))
 }
 
 #[async_trait]
 impl Transaction for DeltaTransaction {
     async fn describe(&mut self, part: Part) -> Result<Option<Vec<ColumnDef>>> {
-        Ok(self.parts.get(&part).map(|stored| stored.layout.fields.iter().map(Field::def).collect()))
+        Ok(self.parts.get(&part).map(|stored| stored.layout.schema().map(Field::def).collect()))
     }
 
     async fn create(&mut self, table: &Table) -> Result<()> {
-        let mut layout = Layout::default();
-        table.columns.iter().for_each(|def| layout.fields.push(Field::new(def, &layout.fields)));
-        for name in self.table.partition_by.iter().filter(|_| table.part == Part::Rows) {
+        let is_rows = table.part == Part::Rows;
+        let mut layout = if is_rows { self.base.definition.empty_layout() } else { Layout::default() };
+        let former = self.base.rows.iter().filter(|_| is_rows).flat_map(|rows| rows.layout.schema());
+        let former: HashMap<_, _> = former.map(|field| (field.header(), field)).collect();
+        table.columns.iter().for_each(|def| layout.push(def, former.get(&*def.name).copied()));
+        for name in self.table.partition_by.iter().filter(|_| is_rows) {
             let at = table.columns.iter().position(|def| same(&def.name, name) && def.ty != Type::Binary);
             let nearest = || suggestion(name, table.columns.iter().map(|def| def.name.as_str()));
             let at =
@@ -132,14 +179,14 @@ impl Transaction for DeltaTransaction {
             match layout.position(&def.name) {
                 Ok(at) if layout.fields[at].ty() == Some(def.ty) => {}
                 Ok(at) => layout.fields[at] = layout.fields[at].clone().typed(def.ty),
-                Err(_) => layout.fields.push(Field::new(def, &layout.fields)),
+                Err(_) => layout.push(def, None),
             }
         }
         if new.part == Part::Rows {
             if !existing(&mut self.parts, new.part)?.layout.widened_in(&layout).is_empty() {
-                self.check_may_change_rows()?;
+                self.overwrite()?;
             }
-            Definition::check(&layout, self.base.definition.as_ref())?;
+            self.base.definition.with(Some(&layout), false)?;
         }
         existing(&mut self.parts, new.part)?
             .reshape(Desk { files: &self.files, folder: &folder_of(new.part) }, layout)
@@ -148,7 +195,7 @@ impl Transaction for DeltaTransaction {
 
     async fn remove(&mut self, part: Part) -> Result<()> {
         if part == Part::Rows {
-            self.check_may_change_rows()?;
+            self.overwrite()?;
         }
         self.parts.remove(&part);
         Ok(())
@@ -168,41 +215,59 @@ impl Transaction for DeltaTransaction {
     }
 
     async fn apply(&mut self, table: &Table, changes: &[Change]) -> Result<Vec<RefusedRow>> {
-        let is_insert = |change: &Change| matches!(change, Change::Insert(_));
         if table.part == Part::Rows && !changes.iter().all(is_insert) {
             self.check_may_change_rows()?;
         }
-        let (stored, folder) = (existing(&mut self.parts, table.part)?, folder_of(table.part));
-        let (desk, layout, checked) =
-            (Desk { files: &self.files, folder: &folder }, stored.layout.clone(), changes.to_vec());
+        let (layout, checked) = (existing(&mut self.parts, table.part)?.layout.clone(), changes.to_vec());
         let refused = self.files.workers.run(move || refusals(&layout, &checked)).await?;
         if refused.is_empty() {
-            for run in changes.chunk_by(|a, b| !is_insert(a) && !is_insert(b)) {
-                match run {
-                    [Change::Insert(rows)] => stored.insert(desk, rows).await?,
-                    edits => stored.edit(desk, table, edits).await?,
-                }
-            }
-            self.drop_replaced().await;
+            self.write(table, changes).await?;
         }
         Ok(refused)
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let zoneless = |rows: Option<&Stored>| -> Vec<String> {
+            let fields = rows.into_iter().flat_map(|rows| rows.layout.schema());
+            fields.filter(|field| field.ty() == Some(Type::Timestamp)).map(|field| field.header().into()).collect()
+        };
+        let (known, mut new) = (zoneless(self.base.rows.as_ref()), zoneless(self.parts.get(&Part::Rows)));
+        new.retain(|name| !known.contains(name) && !is_reserved(name));
+        let note = format!(
+            "the times in {new:?} have no zone, so they are stored as timestamp_ntz, which Fabric's SQL endpoint \
+             hides; to store them in UTC, give the source a `zone` and rebuild"
+        );
+        Vec::from_iter(Some(note).filter(|_| !new.is_empty()))
     }
 
     async fn commit(mut self: Box<Self>) -> Result<()> {
         self.turn
             .as_ref()
             .ok_or_else(|| Error::internal("only a transaction that was begun for writing can commit"))?;
+        let key = self.key.take().unwrap_or_default();
+        let feed = match self.feed.take().zip(self.parts.get(&Part::Rows)) {
+            Some((feed, rows)) => feed.finish(&self.files, rows, &key).await?,
+            None => Vec::new(),
+        };
         let mut compacted = HashSet::new();
         for (part, stored) in &mut self.parts {
             compacted.extend(stored.compact(Desk { files: &self.files, folder: &folder_of(*part) }).await?);
         }
-        self.drop_replaced().await;
-        let rows = self.parts.remove(&Part::Rows).map(Stored::at_rest);
-        let parts = self.parts.drain().map(|(part, stored)| (name_of(part), stored.at_rest())).collect();
-        let version = Commit { rows, parts, compacted }
-            .make(&self.base, &self.files)
-            .await
-            .map_err(|error| error.at(&self.table))?;
+        self.drop_replaced(&feed).await;
+        let rows = self.parts.remove(&Part::Rows);
+        let commit = Commit {
+            definition: self
+                .base
+                .definition
+                .with(rows.as_ref().map(|rows| &*rows.layout), self.table.deletion_vectors)?,
+            rows,
+            parts: self.parts.drain().map(|(part, stored)| (name_of(part), stored.at_rest())).collect(),
+            compacted,
+            feed,
+            key,
+            is_overwritten: self.is_overwritten,
+        };
+        let version = commit.make(&self.base, &self.files).await.map_err(|error| error.at(&self.table))?;
         *self.table.shared.known.lock().await = Some(Arc::new(version));
         Ok(())
     }

@@ -64,7 +64,7 @@ pub use landfall_core::{
     DateOrder, DecimalMark, Drift, DriftKind, Error, ErrorKind, Explanation, FORMAT, Failure, FileNote, KeyCase, Load,
     Location, Losses, MemorySink, MemorySource, Merger, Mode, OnDelete, OnDrift, Only, Op, Outcomes, Part, Pipeline,
     PipelineBuilder, Place, Preview, Progress, Proposal, Reject, Report, Result, RowChange, Sink, Snapshot, Source,
-    Stager, Staging, Together, Type, Value, Watermark, Workers, chrono, polars,
+    Stager, Staging, Together, Type, Vacuumed, Value, Watermark, Workers, chrono, polars,
 };
 #[cfg(feature = "testing")]
 pub use landfall_core::{fixed_sink_conformance, sink_conformance, testing};

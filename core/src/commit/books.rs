@@ -166,6 +166,7 @@ impl OpenTable {
 
     /// Writes the last of the books. After this the transaction can commit.
     pub(crate) async fn close(&mut self, watermark: &dyn Watermark, report: &mut Report) -> Result<()> {
+        report.notes.extend(self.store.transaction.notes());
         report.tidy();
         if report.undoes.is_none() {
             self.watch_arrivals(report);

@@ -3,7 +3,7 @@
 use super::deliver::Proposed;
 use super::{Pipeline, Proposal};
 use crate::config::{Losses, Purpose};
-use crate::{Access, Report, Result};
+use crate::{Access, Report, Result, Vacuumed};
 
 impl Pipeline {
     /// Takes back any one load that the journal has. It needs no source.
@@ -42,5 +42,12 @@ impl Pipeline {
     pub async fn erase(&self, key: &[&str]) -> Result<Report> {
         let key = key.iter().map(|part| part.to_string()).collect();
         Ok(self.execute(Purpose::Erase(key), Access::Write).await?.report)
+    }
+
+    /// Deletes the files of a Delta table that no version within its retention has. Other sinks keep no such files.
+    ///
+    /// The retention is the table's `delta.deletedFileRetentionDuration`, by default 7 days.
+    pub async fn vacuum(&self) -> Result<Vacuumed> {
+        self.0.sink.vacuum().await
     }
 }

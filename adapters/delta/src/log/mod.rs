@@ -3,58 +3,73 @@
 //! The log's `txn` action for the app `landfall` holds a number, which names the manifest of the bookkeeping. Every
 //! engine carries that action through its checkpoints.
 
+mod actions;
 mod commit;
+mod entry;
+mod manifest;
 mod protocol;
+mod upkeep;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use deltalake_core::DeltaTableError;
+use delta_kernel::{DeltaResult, Engine, Snapshot};
 use deltalake_core::arrow::array::AsArray;
 use deltalake_core::arrow::compute::cast;
 use deltalake_core::arrow::datatypes::DataType;
-use deltalake_core::logstore::{StorageConfig, default_logstore};
-use landfall_core::chrono::{DateTime, Utc};
-use landfall_core::{Error, Result, check_format};
+use deltalake_core::kernel::LogicalFileView;
+use deltalake_core::table::state::DeltaTableState;
+use deltalake_core::{DeltaTable, DeltaTableError};
+use landfall_core::{Error, Result};
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 pub(crate) use self::commit::Commit;
-pub(crate) use self::protocol::Definition;
+use self::entry::Entry;
+use self::manifest::Manifest;
+use self::protocol::Definition;
+pub(crate) use self::upkeep::vacuum;
 use crate::convert::broken;
-use crate::files::{BOOKKEEPING, File, Root, failed, location};
+use crate::files::{File, Root, failed};
 use crate::part::Stored;
 
 const APP: &str = "landfall";
+const ROW_TRACKING: &str = "delta.rowTracking";
 
-/// The bookkeeping of one version. It is stored as JSON, so a change to it is a change of the stored format.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Manifest {
-    format: i64,
-    /// By their names.
-    pub parts: BTreeMap<String, Stored>,
-    /// Files that earlier versions had, with the time at which each was replaced. A reader may still need them.
-    retired: Vec<(String, DateTime<Utc>)>,
+/// The end of the log, as far as the next commit continues it.
+#[derive(Clone, Copy, Default)]
+struct Tip {
+    /// The number of the next version, which is 0 if there is no table yet.
+    next: u64,
+    /// The last commit's time, if commits hold their times.
+    committed_at: Option<i64>,
+    /// The highest id that a row has had, if rows are tracked.
+    last_row_id: Option<i64>,
 }
 
 #[derive(Default)]
 pub(crate) struct Version {
-    /// Its number, and its commit's file. There is neither if there is no table yet.
-    commit: Option<(u64, Option<ObjectMeta>)>,
-    pub definition: Option<Definition>,
+    tip: Tip,
+    commit_file: Option<ObjectMeta>,
+    pub definition: Definition,
     /// `None` if the table only stands in for one, so that the bookkeeping has a log.
     pub rows: Option<Stored>,
     pub manifest: Manifest,
-    manifest_path: Option<String>,
 }
 
 fn commit_path(number: u64) -> Path {
     Path::from(format!("_delta_log/{number:020}.json"))
 }
 
-fn manifest_path(number: i64) -> String {
-    format!("{BOOKKEEPING}/manifest-{number}.json")
+/// Reads the configuration of the domain [`ROW_TRACKING`].
+fn last_row_id(configuration: &str) -> Result<i64> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Domain {
+        row_id_high_water_mark: i64,
+    }
+    serde_json::from_str(configuration).map(|domain: Domain| domain.row_id_high_water_mark).map_err(unreadable)
 }
 
 fn unreadable(cause: impl std::error::Error + Send + Sync + 'static) -> Error {
@@ -70,53 +85,73 @@ async fn head(root: &Root, number: u64) -> Result<Option<ObjectMeta>> {
 }
 
 /// The table through the Delta library, if there is one.
-async fn load(root: &Root) -> Result<Option<deltalake_core::DeltaTable>> {
-    // The store is rooted at the table. With this scheme, the library does not count on listings being in order.
-    let url = url::Url::parse("file:///").map_err(unreadable)?;
-    let mut table = deltalake_core::DeltaTable::new(default_logstore(
-        root.store.clone(),
-        root.store.clone(),
-        &url,
-        &StorageConfig::default(),
-    ));
+async fn load(root: &Root) -> Result<Option<DeltaTable>> {
+    let mut table = DeltaTable::new(root.log_store());
     match table.load().await {
         Err(DeltaTableError::NotATable(_)) => Ok(None),
         loaded => loaded.map(|()| Some(table)).map_err(unreadable),
     }
 }
 
+/// Asks the kernel about a version, for what the library over it does not tell.
+async fn with_kernel<T: Send + 'static>(
+    root: &Root,
+    number: u64,
+    ask: impl FnOnce(&Snapshot, &dyn Engine) -> DeltaResult<T> + Send + 'static,
+) -> Result<T> {
+    let store = root.log_store();
+    let ask = move || {
+        let engine = store.engine(None);
+        ask(&*Snapshot::builder_for(Root::url()).at_version(number).build(&*engine)?, &*engine)
+    };
+    tokio::task::spawn_blocking(ask).await.map_err(unreadable)?.map_err(unreadable)
+}
+
 impl Version {
     /// The log is only read again if `known` is no longer its end.
     pub(crate) async fn latest(root: &Root, known: Option<Arc<Version>>) -> Result<Arc<Self>> {
         if let Some(known) = known
-            && let Some((number, commit @ Some(_))) = &known.commit
-            && head(root, number + 1).await?.is_none()
-            && head(root, *number).await? == *commit
+            && known.commit_file.is_some()
+            && head(root, known.tip.next).await?.is_none()
+            && head(root, known.tip.next - 1).await? == known.commit_file
         {
             return Ok(known);
         }
-        let Some(table) = load(root).await? else { return Ok(Arc::default()) };
-        let state = table.snapshot().map_err(unreadable)?;
-        let definition = Definition::read(state)?;
+        match load(root).await? {
+            Some(table) => Self::of(root, &table).await.map(Arc::new),
+            None => Ok(Arc::default()),
+        }
+    }
+
+    async fn of(root: &Root, table: &DeltaTable) -> Result<Self> {
+        let (state, store) = (table.snapshot().map_err(unreadable)?, table.log_store());
+        let (number, mut definition) = (state.version(), Definition::read(state)?);
+        let domain = |name| {
+            with_kernel(root, number, move |snapshot, engine| snapshot.get_domain_metadata_internal(name, engine))
+        };
+        let mut tip = Tip { next: number + 1, ..Tip::default() };
+        if definition.lists("clustering")
+            && let Some(configuration) = domain("delta.clustering").await?
+        {
+            definition.cluster_by(&configuration)?;
+        }
+        if definition.lists("rowTracking") && !definition.is_on("delta.rowTrackingSuspended") {
+            tip.last_row_id = Some(domain(ROW_TRACKING).await?.as_deref().map_or(Ok(-1), last_row_id)?);
+        }
+        if definition.lists("inCommitTimestamp") && definition.is_on("delta.enableInCommitTimestamps") {
+            tip.committed_at = Some(Entry::parse(&root.get(&commit_path(number)).await?)?.committed_at.unwrap_or(0));
+        }
         let files = files_of(state)?;
-        let (rows, number) = (definition.layout(state)?.map(|layout| Stored::new(layout, files)), state.version());
-        let manifest_path =
-            state.transaction_version(&*table.log_store(), APP).await.map_err(unreadable)?.map(manifest_path);
-        let manifest = match &manifest_path {
-            Some(path) => Manifest::read(root, path).await?,
+        let rows = definition.layout(state)?.map(|layout| Stored::new(layout, files));
+        let manifest = match state.transaction_version(&*store, APP).await.map_err(unreadable)? {
+            Some(mark) => Manifest::read(root, manifest::path(mark)).await?,
             None => Manifest::default(),
         };
-        Ok(Arc::new(Self {
-            commit: Some((number, head(root, number).await?)),
-            definition: Some(definition),
-            rows,
-            manifest,
-            manifest_path,
-        }))
+        Ok(Self { tip, commit_file: head(root, number).await?, definition, rows, manifest })
     }
 }
 
-fn files_of(state: &deltalake_core::table::state::DeltaTableState) -> Result<Vec<File>> {
+fn files_of(state: &DeltaTableState) -> Result<Vec<File>> {
     // A file is only removed by the very spelling that added it, which the library's view of it no longer has.
     let mut spellings = HashMap::new();
     for batch in state.add_actions_batches(false).map_err(unreadable)? {
@@ -127,42 +162,11 @@ fn files_of(state: &deltalake_core::table::state::DeltaTableState) -> Result<Vec
             (percent_encoding::percent_decode_str(path).decode_utf8_lossy().into_owned(), path.to_string())
         }));
     }
-    let file = |view: deltalake_core::kernel::LogicalFileView| {
-        if view.deletion_vector_descriptor().is_some() {
-            return Err(protocol::unsupported(
-                "deletion vectors (remove them with REORG TABLE … APPLY (PURGE), and turn them off)",
-            ));
-        }
-        let path = spellings.remove(&*view.path()).filter(|path| !path.starts_with('/') && !path.contains(":/"));
-        let path = path.ok_or_else(|| protocol::unsupported("files outside its folder, as a shallow clone does"))?;
-        Ok(File {
-            path,
-            size: view.size() as u64,
-            partition: view.partition_values_map().into_iter().collect(),
-            stats: view.stats(),
-        })
+    let file = |view: LogicalFileView| {
+        #[expect(deprecated, reason = "nothing else gives a file's row ids and tags")]
+        let add = view.add_action();
+        let path = spellings.remove(&add.path).ok_or_else(|| Error::storage("the log adds one file twice"))?;
+        actions::file_of(path, add)
     };
     state.log_data().into_iter().map(file).collect()
-}
-
-impl Manifest {
-    async fn read(root: &Root, path: &str) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Format {
-            format: i64,
-        }
-        let bytes = root.get(&location(path)?).await.map_err(|error| {
-            error.at(format!(
-                "its bookkeeping in {BOOKKEEPING} cannot be read; restore that folder, or load into a new table"
-            ))
-        })?;
-        let damaged = |cause| Error::storage(format!("{path} is damaged")).caused_by(cause);
-        let Format { format } = serde_json::from_slice(&bytes).map_err(damaged)?;
-        check_format(format)?;
-        serde_json::from_slice(&bytes).map_err(damaged)
-    }
-
-    fn paths(&self) -> impl Iterator<Item = &String> {
-        self.parts.values().flat_map(|part| &part.files).map(|file| &file.path)
-    }
 }

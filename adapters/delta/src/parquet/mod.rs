@@ -4,4 +4,4 @@ mod read;
 mod write;
 
 pub(crate) use self::read::Opened;
-pub(crate) use self::write::{Chunk, Writer};
+pub(crate) use self::write::{Chunk, Writer, Written};

@@ -1,12 +1,15 @@
 //! Fetches and decodes only the columns that are asked for.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
-use deltalake_core::arrow::array::{ArrayRef, UInt32Array, new_null_array};
-use deltalake_core::arrow::compute::{CastOptions, cast_with_options, take};
-use deltalake_core::arrow::datatypes::{DataType, FieldRef, Schema, TimeUnit};
+use deltalake_core::arrow::array::{
+    ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, Int64Array, UInt32Array, new_null_array,
+};
+use deltalake_core::arrow::compute::{CastOptions, cast_with_options, filter, take};
+use deltalake_core::arrow::datatypes::{DataType, FieldRef, Int64Type, Schema, TimeUnit};
 use deltalake_core::kernel::schema::cast_record_batch;
 use deltalake_core::parquet::arrow::ProjectionMask;
 use deltalake_core::parquet::arrow::arrow_reader::{
@@ -15,10 +18,13 @@ use deltalake_core::parquet::arrow::arrow_reader::{
 use deltalake_core::parquet::errors::ParquetError;
 use deltalake_core::parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataReader};
 use deltalake_core::parquet::file::reader::{ChunkReader, Length};
+use deltalake_core::parquet::schema::types::TypePtr;
 use landfall_core::{Error, Result};
+use rayon::prelude::*;
+use roaring::RoaringTreemap;
 
 use crate::convert::{broken, partition_value};
-use crate::field::Layout;
+use crate::field::{Field, Layout, Role};
 use crate::files::{File, Files};
 
 /// The end of a file that is read first. It holds the footer, or all of a small file.
@@ -56,6 +62,8 @@ impl ChunkReader for Pieces {
 }
 
 /// A file whose footer has been read. Columns go by their index in the layout.
+///
+/// The rows that its deletion vector hides are not seen or counted.
 #[derive(Clone)]
 pub(crate) struct Opened {
     pub file: File,
@@ -63,7 +71,46 @@ pub(crate) struct Opened {
     footer: ArrowReaderMetadata,
     /// The file's own index of each column that it has.
     roots: Arc<[Option<usize>]>,
+    /// Which rows of each row group are seen, unless all are.
+    live: Arc<[Option<BooleanArray>]>,
     pub(super) pieces: Pieces,
+}
+
+fn live_rows(sizes: impl Iterator<Item = u64>, hidden: &RoaringTreemap) -> Arc<[Option<BooleanArray>]> {
+    let (mut hidden, mut end) = (hidden.iter().peekable(), 0);
+    let of_group = |size: u64| {
+        let start = end;
+        end += size;
+        hidden.peek().filter(|row| **row < end)?;
+        let mut live = BooleanBufferBuilder::new(size as usize);
+        live.append_n(size as usize, true);
+        while let Some(row) = hidden.next_if(|row| *row < end) {
+            live.set_bit((row - start) as usize, false);
+        }
+        Some(live.finish().into())
+    };
+    sizes.map(of_group).collect()
+}
+
+/// The file's own index of each column that it has.
+fn roots(layout: &Layout, stored: &[TypePtr]) -> Result<Arc<[Option<usize>]>> {
+    let stored = || stored.iter().map(|field| field.get_basic_info()).zip(0..);
+    let by_name: HashMap<_, _> = stored().map(|(info, at)| (info.name().to_lowercase(), at)).collect();
+    let by_id: HashMap<_, _> =
+        stored().filter(|(info, _)| info.has_id()).map(|(info, at)| (i64::from(info.id()), at)).collect();
+    let root = |field: &Field| {
+        let named = by_name.get(&field.physical().to_lowercase()).copied();
+        match field.id().filter(|_| layout.mapping.is_some_and(|mapping| mapping.is_by_id)) {
+            None => Ok(named),
+            Some(_) if by_id.is_empty() => Err(Error::storage("it lacks the ids by which the table maps its columns")),
+            // The fields inside it are matched by their names.
+            Some(id) if field.nested.is_some() && by_id.get(&id).copied() != named => {
+                Err(Error::storage(format!("it has the nested column {:?} under another name", field.name)))
+            }
+            Some(id) => Ok(by_id.get(&id).copied()),
+        }
+    };
+    layout.fields.iter().map(root).collect()
 }
 
 /// Views copy no text, and Spark's 96-bit times would overflow as nanoseconds.
@@ -98,10 +145,14 @@ impl Opened {
             stored[at].is_primitive() && stored[at].get_physical_type() == deltalake_core::parquet::basic::Type::INT96
         };
         let decoded: Vec<_> = fields.iter().enumerate().map(|(at, field)| as_decoded(field, is_96_bit(at))).collect();
-        let by_name: std::collections::HashMap<_, _> =
-            fields.iter().enumerate().map(|(at, field)| (field.name().to_lowercase(), at)).collect();
+        let sizes = metadata.row_groups().iter().map(|group| group.num_rows() as u64);
+        let live = match &file.vector {
+            Some(vector) => live_rows(sizes, vector.rows(&files.root).await.map_err(|error| error.at(&file.path))?),
+            None => sizes.map(|_| None).collect(),
+        };
         Ok(Self {
-            roots: layout.fields.iter().map(|field| by_name.get(&field.name.to_lowercase()).copied()).collect(),
+            roots: roots(&layout, stored).map_err(|error| error.at(&file.path))?,
+            live,
             footer: ArrowReaderMetadata::try_new(metadata, options.with_schema(Arc::new(Schema::new(decoded))))
                 .map_err(broken)?,
             pieces: Pieces(file.size, vec![(file.size - tail.len() as u64, tail)]),
@@ -115,11 +166,32 @@ impl Opened {
     }
 
     pub(crate) fn rows(&self, group: usize) -> usize {
+        self.live[group].as_ref().map_or(self.stored_rows(group), BooleanArray::true_count)
+    }
+
+    /// The number of rows, with the hidden ones.
+    pub(crate) fn stored_rows(&self, group: usize) -> usize {
         self.footer.metadata().row_group(group).num_rows() as usize
     }
 
+    /// The place in the file of each row of a row group.
+    pub(crate) fn places(&self, group: usize) -> Vec<u64> {
+        let start = (0..group).map(|group| self.stored_rows(group) as u64).sum::<u64>();
+        match &self.live[group] {
+            Some(live) => live.values().set_indices().map(|row| start + row as u64).collect(),
+            None => (start..start + self.stored_rows(group) as u64).collect(),
+        }
+    }
+
+    /// A column's one chunk, if it holds just what [`column`](Self::column) gives.
+    pub(super) fn whole_chunk(&self, group: usize, column: usize) -> Option<&ColumnChunkMetaData> {
+        let mut chunks = self.chunks(group, column);
+        let is_whole = self.live[group].is_none() && self.layout.fields.get(column)?.is_in_schema();
+        chunks.next().filter(|_| is_whole && chunks.next().is_none())
+    }
+
     /// The stored chunks of a column. Only a nested one has several.
-    pub(super) fn chunks(&self, group: usize, column: usize) -> impl Iterator<Item = &ColumnChunkMetaData> {
+    fn chunks(&self, group: usize, column: usize) -> impl Iterator<Item = &ColumnChunkMetaData> {
         let (schema, root) = (self.footer.parquet_schema(), self.roots.get(column).copied().flatten());
         let chunks = self.footer.metadata().row_group(group).columns().iter().enumerate();
         chunks.filter(move |(leaf, _)| Some(schema.get_column_root_idx(*leaf)) == root).map(|(_, chunk)| chunk)
@@ -146,9 +218,30 @@ impl Opened {
 
     /// A loaded column of a row group, in its field's type.
     pub(crate) fn column(&self, group: usize, column: usize) -> Result<ArrayRef> {
-        let (field, rows) = (&self.layout.fields[column], self.rows(group));
+        let stored = self.stored_column(group, column)?;
+        let array =
+            self.live[group].as_ref().map_or(Ok(stored.clone()), |live| filter(&stored, live)).map_err(broken)?;
+        // Where a file does not store a row's id or version, the log implies it.
+        let implied: Vec<_> = match (self.layout.fields[column].role, &self.file.marks) {
+            (Role::RowId, marks) => {
+                self.places(group).into_iter().map(|place| Some(marks.base_row_id? + place as i64)).collect()
+            }
+            (Role::RowVersion, marks) => vec![marks.row_version; array.len()],
+            (Role::Plain | Role::Clustering, _) => return Ok(array),
+        };
+        let filled = array.as_primitive::<Int64Type>().iter().zip(implied).map(|(stored, implied)| stored.or(implied));
+        Ok(Arc::new(filled.collect::<Int64Array>()))
+    }
+
+    /// Every column of a loaded row group.
+    pub(crate) fn piece(&self, group: usize) -> Result<Vec<ArrayRef>> {
+        self.layout.all().into_par_iter().map(|column| self.column(group, column)).collect()
+    }
+
+    fn stored_column(&self, group: usize, column: usize) -> Result<ArrayRef> {
+        let (field, rows) = (&self.layout.fields[column], self.stored_rows(group));
         if self.layout.partitions.contains(&column) {
-            let value = partition_value(self.file.partition.get(&field.name).and_then(Option::as_deref), field)?;
+            let value = partition_value(self.file.partition.get(field.physical()).and_then(Option::as_deref), field)?;
             return take(&value, &UInt32Array::from(vec![0; rows]), None).map_err(broken);
         }
         let Some(root) = self.roots[column].filter(|_| rows > 0) else {

@@ -24,6 +24,9 @@ use crate::convert::broken;
 use crate::field::Layout;
 use crate::skip;
 
+/// A file and its statistics.
+pub(crate) type Written = (Bytes, String);
+
 /// One column of a row group.
 pub(crate) enum Chunk<'a> {
     New(ArrayRef),
@@ -96,14 +99,12 @@ impl Writer {
         let encode = |(at, encoders): (usize, Vec<(_, ArrowColumnWriter)>)| {
             let array = match chunk(columns[at])? {
                 Chunk::New(array) => array,
-                Chunk::Same(from, group) => {
-                    match (&from.chunks(group, columns[at]).collect::<Vec<_>>()[..], &encoders[..]) {
-                        (&[same], [(wanted, _)]) if same.column_descr_ptr() == *wanted => {
-                            return Ok(Encoded::Same(from, same, from.rows(group)));
-                        }
-                        _ => from.column(group, columns[at])?,
+                Chunk::Same(from, group) => match (from.whole_chunk(group, columns[at]), &encoders[..]) {
+                    (Some(same), [(wanted, _)]) if same.column_descr_ptr() == *wanted => {
+                        return Ok(Encoded::Same(from, same, from.rows(group)));
                     }
-                }
+                    _ => from.column(group, columns[at])?,
+                },
             };
             let leaves = compute_leaves(schema.field(at), &array).map_err(broken)?;
             let chunks = leaves
@@ -137,8 +138,8 @@ impl Writer {
         group.close().map(drop).map_err(broken)
     }
 
-    /// The file and its statistics, unless it has no rows.
-    pub(crate) fn finish(self) -> Result<Option<(Bytes, String)>> {
+    /// There is no file if it has no rows.
+    pub(crate) fn finish(self) -> Result<Option<Written>> {
         if self.file.flushed_row_groups().is_empty() {
             return Ok(None);
         }

@@ -22,6 +22,7 @@ pub(super) struct SinkSpec {
     #[serde(default)]
     options: BTreeMap<String, Location>,
     partition_by: Option<Names>,
+    deletion_vectors: Option<bool>,
 
     pub auth: Option<AuthSpec>,
     pub timeouts: Option<Timeouts>,
@@ -77,6 +78,7 @@ impl SinkSpec {
         let keys = [
             ("options", !self.options.is_empty(), &["delta"][..]),
             ("partition_by", self.partition_by.is_some(), &["delta"]),
+            ("deletion_vectors", self.deletion_vectors.is_some(), &["delta"]),
             ("auth", self.auth.is_some(), &["dataverse", "odata", "mssql", "sqlserver"]),
             (
                 "timeouts",
@@ -108,6 +110,7 @@ impl SinkSpec {
             Place::Local(path) => crate::DeltaTable::local(path.join(&self.table)),
             Place::Store(store, folder) => crate::DeltaTable::new(store, format!("{folder}/{}", self.table)),
         };
+        let table = table.deletion_vectors(self.deletion_vectors == Some(true));
         Ok(Arc::new(table.partition_by(self.partition_by.clone().unwrap_or_default().0).workers(workers)))
     }
 

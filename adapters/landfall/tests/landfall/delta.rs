@@ -1,5 +1,9 @@
 //! Delta tables on local disk and in memory.
 
+mod features;
+mod upkeep;
+mod writers;
+
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
@@ -24,6 +28,10 @@ mod on_disk {
     }
 
     landfall::sink_conformance!(fresh(), #[tokio::test]);
+
+    mod with_vectors {
+        landfall::sink_conformance!(crate::delta::on_disk::fresh().deletion_vectors(true), #[tokio::test]);
+    }
 }
 
 pub(crate) fn by_version(builder: PipelineBuilder) -> PipelineBuilder {
@@ -59,6 +67,26 @@ fn actions(table: &Path, version: u64, kind: &str) -> Vec<Value> {
 fn commit(table: &Path, version: u64, actions: &[Value]) {
     let lines: String = actions.iter().map(|action| format!("{action}\n")).collect();
     std::fs::write(table.join(format!("_delta_log/{version:020}.json")), lines).unwrap();
+}
+
+/// A column of a table that another engine defines.
+pub(crate) fn field(name: &str, kind: impl Into<Value>, metadata: Value) -> Value {
+    json!({ "name": name, "type": kind.into(), "nullable": true, "metadata": metadata })
+}
+
+/// Makes an empty table as another engine would. `more` has further keys of its metadata.
+pub(crate) fn define(table: &Path, features: &[&str], fields: &[Value], configuration: Value, more: Value) {
+    std::fs::create_dir(table.join("_delta_log")).unwrap();
+    let mut metadata = json!({
+        "id": "x", "format": { "provider": "parquet", "options": {} }, "partitionColumns": [],
+        "schemaString": json!({ "type": "struct", "fields": fields }).to_string(), "configuration": configuration,
+    });
+    metadata.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
+    let of_readers = ["columnMapping", "deletionVectors", "typeWidening", "variantType"];
+    let readers: Vec<_> = features.iter().filter(|feature| of_readers.contains(feature)).collect();
+    let protocol =
+        json!({ "minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": readers, "writerFeatures": features });
+    commit(table, 0, &[json!({ "protocol": protocol }), json!({ "metaData": metadata })]);
 }
 
 /// Moves the rows of the first commit to a file with another name, as another engine's OPTIMIZE does.
@@ -138,31 +166,6 @@ async fn a_row_moves_with_its_partition_and_a_partition_can_widen() {
     rig.load("2", 2, "id,Sales Area,v; a,north/50% ü,2").await;
     assert_eq!(Rig::new(table(), by_version).table("id,Sales Area,x").await, ["a,north/50% ü,p", "b,1,q", "c,,r"]);
     assert_eq!(actions(scratch.path(), 1, "metaData")[0]["partitionColumns"], json!(["Sales_Area"]));
-}
-
-#[tokio::test]
-async fn a_table_with_a_feature_that_cannot_be_honoured_is_refused_by_name() {
-    let field = |metadata| json!({ "name": "id", "type": "string", "nullable": true, "metadata": metadata });
-    for (features, configuration, metadata, says) in [
-        (json!(["rowTracking", "domainMetadata"]), json!({}), json!({}), "rowTracking"),
-        (json!(["changeDataFeed"]), json!({ "delta.enableChangeDataFeed": "true" }), json!({}), "change data feed"),
-        (json!(["checkConstraints"]), json!({ "delta.constraints.c": "id > 0" }), json!({}), "check constraint"),
-        (json!(["generatedColumns"]), json!({}), json!({ "delta.generationExpression": "1" }), "generated column"),
-    ] {
-        let scratch = tempfile::tempdir().unwrap();
-        std::fs::create_dir(scratch.path().join("_delta_log")).unwrap();
-        let (schema, format) = (
-            json!({ "type": "struct", "fields": [field(metadata)] }).to_string(),
-            json!({ "provider": "parquet", "options": {} }),
-        );
-        let metadata = json!({ "id": "x", "format": format, "schemaString": schema, "partitionColumns": [], "configuration": configuration });
-        let protocol = json!({ "minReaderVersion": 1, "minWriterVersion": 7, "writerFeatures": features });
-        commit(scratch.path(), 0, &[json!({ "protocol": protocol }), json!({ "metaData": metadata })]);
-        let rig = Rig::new(DeltaTable::local(scratch.path()), |builder| builder.upsert(["id"]));
-        rig.put("1", 1, "id; a");
-        assert_says(&rig.pipeline.run().await.unwrap_err().to_string(), says);
-        assert_eq!(std::fs::read_dir(scratch.path()).unwrap().count(), 1);
-    }
 }
 
 /// A store that overwrites, whatever it is asked.

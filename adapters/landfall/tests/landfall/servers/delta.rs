@@ -1,11 +1,14 @@
 //! Delta tables on an S3 server and on Azurite, and beside another engine.
 
-use landfall::DeltaTable;
+use landfall::adapter::{Access, Table};
+use landfall::polars::df;
 use landfall::testing::Rig;
+use landfall::{Change, DeltaTable, Part, Sink};
+use serde_json::json;
 
 use super::stores::{Server, azure, s3};
 use super::{new_name, python};
-use crate::delta::by_version;
+use crate::delta::{by_version, define, field};
 use crate::processes::{kill_and_run_again, race, ran_as_child};
 use crate::site::{APPEND, Site, assert_says};
 
@@ -35,8 +38,7 @@ async fn a_killed_run_leaves_nothing_and_racing_ones_load_each_row_once() {
 
 /// Runs a script that has the table's folder as `path`. The library can abort while Python shuts down, so that is skipped.
 fn with_delta_rs(folder: &tempfile::TempDir, script: &str) -> String {
-    let imports =
-        "import datetime as dt, decimal, os, sys, pyarrow as pa\nfrom deltalake import DeltaTable, write_deltalake";
+    let imports = "import datetime as dt, decimal, os, sys, pyarrow as pa\nfrom deltalake import DeltaTable, QueryBuilder, write_deltalake";
     python(&format!("{imports}\npath = {:?}\n{script}\nsys.stdout.flush()\nos._exit(0)", folder.path()))
 }
 
@@ -119,5 +121,84 @@ async fn a_struct_that_has_gained_a_field_is_carried_along() {
     assert_eq!(
         with_delta_rs(&folder, read),
         "{'id': 'a', 'v': 2, 's': {'x': 1, 'y': None}, 'l': [{'x': 1, 'y': None}]}"
+    );
+}
+
+/// Prints a query's rows. Unlike `to_pyarrow_table`, this reader takes vectors and mapped columns.
+fn query(sql: &str) -> String {
+    format!(
+        "print([list(row.values()) for row in pa.table(QueryBuilder().register('t', DeltaTable(path)).execute({sql:?}).read_all()).to_pylist()])"
+    )
+}
+
+#[tokio::test]
+#[ignore = "needs delta-rs for Python"]
+async fn another_engine_reads_the_rows_and_the_net_changes_with_and_without_vectors() {
+    for vectors in [false, true] {
+        let folder = tempfile::tempdir().unwrap();
+        let fields = [field("id", "string", json!({})), field("p", "string", json!({})), field("x", "long", json!({}))];
+        let configuration = json!({ "delta.enableChangeDataFeed": "true" });
+        define(folder.path(), &["changeDataFeed"], &fields, configuration, json!({ "partitionColumns": ["p"] }));
+        let table = DeltaTable::local(folder.path()).deletion_vectors(vectors);
+        let rig = Rig::new(table.clone(), |builder| builder.upsert(["id"]).deleted_when("gone"));
+        rig.load("1", 1, "id,p,x; a,n,1; b,n,1; c,n,1; d,n,1; e,n,1; f,n,1; g,n,1").await;
+        rig.load("2", 2, "id,p,x,gone; a,n,2,; b,s,1,; c,,,yes; h,s,1,").await;
+        change_twice(&table).await;
+        let changes = "t = pa.table(DeltaTable(path).load_cdf(starting_version=2).read_all()).to_pylist()\n\
+                       print(*sorted('{_commit_version}:{id}{p}{x} {_change_type}'.format(**row) for row in t), sep=', ')";
+        assert_eq!(
+            with_delta_rs(&folder, changes),
+            "2:an1 update_preimage, 2:an2 update_postimage, 2:bn1 update_preimage, 2:bs1 update_postimage, 2:cn1 delete, \
+             2:hs1 insert, 3:dn1 update_preimage, 3:dn6 update_postimage, 3:is6 insert"
+        );
+        let rows = with_delta_rs(&folder, &query("select concat(id, p, x) from t order by id"));
+        assert_eq!(rows.replace(['[', ']', '\''], ""), "an2, bs1, dn6, en1, fn1, gn1, hs1, is6");
+    }
+}
+
+/// Inserts a row, and then updates it and a stored one twice, in one transaction.
+async fn change_twice(sink: &DeltaTable) {
+    let mut transaction = sink.begin(Access::Write).await.unwrap();
+    let columns = transaction.describe(Part::Rows).await.unwrap().unwrap();
+    let table = Table { part: Part::Rows, columns, key: vec!["id".into()] };
+    let update = |x: i64| Change::Update(df!("id" => ["d", "i"], "x" => [x, x]).unwrap());
+    for change in [Change::Insert(df!("id" => ["i"], "p" => ["s"]).unwrap()), update(5), update(6)] {
+        assert!(transaction.apply(&table, &[change]).await.unwrap().is_empty());
+    }
+    transaction.commit().await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs delta-rs for Python"]
+async fn a_row_keeps_its_id_in_another_file_and_its_version_unless_it_changes() {
+    let folder = tempfile::tempdir().unwrap();
+    let configuration = json!({
+        "delta.enableRowTracking": "true",
+        "delta.rowTracking.materializedRowIdColumnName": "rid",
+        "delta.rowTracking.materializedRowCommitVersionColumnName": "rv",
+    });
+    let fields = [field("id", "string", json!({})), field("v", "long", json!({}))];
+    define(folder.path(), &["rowTracking", "domainMetadata"], &fields, configuration, json!({}));
+    for (at, rows) in [(1, "id,v; a,1; b,1; c,1"), (2, "id,v; b,2"), (3, "id,v; c,2")] {
+        Rig::new(DeltaTable::local(folder.path()), by_version).load(&at.to_string(), at, rows).await;
+    }
+    let read = "import pyarrow.parquet as pq\nprint(*pq.read_table(DeltaTable(path).file_uris()[0]).sort_by('id').to_pydict().values())";
+    assert_eq!(with_delta_rs(&folder, read), "['a', 'b', 'c'] [1, 2, 2] [0, 1, 2] [1, 2, None]");
+}
+
+#[tokio::test]
+#[ignore = "needs delta-rs for Python"]
+async fn a_mapped_struct_is_carried_along() {
+    let folder = tempfile::tempdir().unwrap();
+    with_delta_rs(
+        &folder,
+        "rows = pa.table({'id': ['a', 'b', 'c'], 'v': [1, 1, 1], 's': [{'x y': n} for n in range(3)]})\n\
+         write_deltalake(path, rows, configuration={'delta.columnMapping.mode': 'name'})",
+    );
+    let rig = Rig::new(DeltaTable::local(folder.path()).deletion_vectors(true), by_version);
+    rig.load("1", 1, "id,v,New One; b,2,n").await;
+    assert_eq!(
+        with_delta_rs(&folder, &query("select * from t order by id")),
+        "[['a', 1, {'x y': 0}, None], ['b', 2, {'x y': 1}, 'n'], ['c', 1, {'x y': 2}, None]]"
     );
 }

@@ -1,0 +1,122 @@
+//! Checkpoints the log, and deletes the files that no version within the table's retention has.
+
+use std::collections::HashSet;
+
+use delta_kernel::actions::get_commit_schema;
+use delta_kernel::engine::arrow_data::EngineDataArrowExt;
+use deltalake_core::arrow::json::ArrayWriter;
+use deltalake_core::checkpoints::{cleanup_metadata, create_checkpoint};
+use deltalake_core::kernel::DeletionVectorDescriptor;
+use deltalake_core::table::config::TablePropertiesExt;
+use futures::{StreamExt, stream};
+use landfall_core::chrono::{TimeDelta, Utc};
+use landfall_core::{Result, Vacuumed};
+use object_store::path::Path;
+use serde::Deserialize;
+
+use super::{Version, load, unreadable, with_kernel};
+use crate::feed;
+use crate::files::{File, Root, failed, location};
+use crate::vector::Vector;
+
+const CHECKPOINT_EVERY: u64 = 20;
+
+impl Version {
+    /// What is due after the commit that made it out of `base`.
+    pub(super) async fn tidy(&self, root: &Root, base: &Version) -> Result<()> {
+        if base.tip.next > 0 && self.manifest.swept != base.manifest.swept {
+            self.manifest.sweep(root).await?;
+        }
+        let every = self.definition.property("delta.checkpointInterval").and_then(|every| every.parse().ok());
+        let number = self.tip.next - 1;
+        if number == 0 || !number.is_multiple_of(every.unwrap_or(CHECKPOINT_EVERY)) {
+            return Ok(());
+        }
+        let cleans = self.definition.property("delta.enableExpiredLogCleanup") != Some("false")
+            && !self.definition.lists("checkpointProtection");
+        let root = root.clone();
+        let checkpoint = async move {
+            let Some(table) = load(&root).await? else { return Ok(()) };
+            create_checkpoint(&table, None).await.map_err(unreadable)?;
+            if cleans { cleanup_metadata(&table, None).await.map(drop).map_err(unreadable) } else { Ok(()) }
+        };
+        // The library blocks its thread while it writes a checkpoint.
+        tokio::task::spawn_blocking(move || tokio::runtime::Handle::current().block_on(checkpoint))
+            .await
+            .map_err(unreadable)?
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Tombstone {
+    path: String,
+    deletion_timestamp: Option<i64>,
+    deletion_vector: Option<DeletionVectorDescriptor>,
+}
+
+/// The `remove` actions that the log still has. The library's own view of them, and its vacuum, leave out their vectors.
+async fn tombstones(root: &Root, number: u64) -> Result<Vec<Tombstone>> {
+    #[derive(Deserialize)]
+    struct Line {
+        remove: Option<Tombstone>,
+    }
+    let json = with_kernel(root, number, |snapshot, engine| {
+        let (schema, mut json) = (get_commit_schema().project(&["remove"])?, ArrayWriter::new(Vec::new()));
+        for batch in snapshot.log_segment().read_actions(engine, schema)? {
+            json.write(&batch?.actions.try_into_record_batch()?)?;
+        }
+        json.finish()?;
+        Ok(json.into_inner())
+    });
+    let lines: Vec<Line> = serde_json::from_slice(&json.await?).map_err(unreadable)?;
+    Ok(lines.into_iter().filter_map(|line| line.remove).collect())
+}
+
+/// Whether a file that the log does not name is one that a writer of Delta would make. Any other is the user's.
+fn is_data(path: &Path, tables_inside: &[Path]) -> bool {
+    let is_hidden = |part: &str| part.starts_with(['_', '.']) && !part.contains('=') && part != feed::FOLDER;
+    let name = path.filename().unwrap_or_default();
+    let kinds = [("part-", ".parquet"), ("cdc-", ".parquet"), ("deletion_vector_", ".bin")];
+    kinds.iter().any(|(start, end)| name.starts_with(start) && name.ends_with(end))
+        && !path.parts().any(|part| is_hidden(part.as_ref()))
+        && !tables_inside.iter().any(|table| path.prefix_matches(table))
+}
+
+pub(crate) async fn vacuum(root: &Root) -> Result<Vacuumed> {
+    // The log is read after the listing, so that it names every listed file that has been committed.
+    let mut stored = root.list("").await?;
+    let Some(table) = load(root).await? else { return Ok(Vacuumed::default()) };
+    let version = Version::of(root, &table).await?;
+    let retention = table.snapshot().map_err(unreadable)?.table_config().deleted_file_retention_duration();
+    let since = Utc::now().timestamp_millis() - TimeDelta::from_std(retention).map_err(unreadable)?.num_milliseconds();
+
+    let live = version.rows.iter().flat_map(|rows| &rows.files).flat_map(File::paths);
+    let (mut needed, mut expired) = (live.map(location).collect::<Result<HashSet<_>>>()?, HashSet::new());
+    for tombstone in tombstones(root, version.tip.next - 1).await? {
+        let vector = tombstone.deletion_vector.map(Vector::new).transpose()?;
+        let paths = [&*tombstone.path].into_iter().chain(vector.as_ref().and_then(Vector::path));
+        let is_recent = tombstone.deletion_timestamp.is_some_and(|at| at > since);
+        if is_recent { &mut needed } else { &mut expired }.extend(paths.filter_map(|path| location(path).ok()));
+    }
+    let inside = stored.iter().filter_map(|file| file.location.as_ref().split_once("/_delta_log/"));
+    let inside: HashSet<_> = inside.filter_map(|(table, _)| Path::parse(table).ok()).collect();
+    let inside = Vec::from_iter(inside);
+    stored.retain(|file| {
+        let is_unused = !needed.contains(&file.location) && file.last_modified.timestamp_millis() <= since;
+        is_unused && (expired.contains(&file.location) || is_data(&file.location, &inside))
+    });
+    let paths: Vec<_> = stored.iter().map(|file| Ok(file.location.clone())).collect();
+    let mut deletes = root.store.delete_stream(stream::iter(paths).boxed());
+    while let Some(deleted) = deletes.next().await {
+        match deleted {
+            Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
+            Err(cause) => return Err(failed(cause)),
+        }
+    }
+    // Without a manifest, nothing says which files of the bookkeeping are in use.
+    if version.manifest.swept.is_some() {
+        stored.extend(version.manifest.sweep(root).await?);
+    }
+    Ok(Vacuumed::new(stored.iter().map(|file| file.size)))
+}
