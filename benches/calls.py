@@ -1,10 +1,13 @@
 """What the other verbs cost, from process start, on a small and a large table: python calls.py LANDFALL
 
 LANDFALL is the path of the command. Each line has a table's rows, and the seconds of each call. It needs no package.
+The last lines have the seconds of one region's file, in a table of one region and of a hundred.
 """
 
+import itertools
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -44,6 +47,24 @@ def page(program: str) -> float:
     return round(seconds, 3)
 
 
+def scoped(program: str, sink: str, regions: int) -> float:
+    """The median of five files that each replace one region of 10,000 rows, and change a hundredth of them."""
+    merge = '{ type = "upsert", key = "id", scope = "region" }'
+    Path("p.toml").write_text(f'name = "rows"\nsource = {{ type = "folder", url = "drop" }}\nmerge = {merge}\nsink = {{ url = "{sink}", table = "t" }}')
+    os.mkdir("drop")
+    seconds = []
+    for day in range(6):
+        for region in range(1 if day else regions):
+            path, keys = Path(f"drop/{region}-{day}.csv"), range(region * 10_000, (region + 1) * 10_000)
+            lines = (f"K{key * 7919 % 1_000_003},R{region},Name {key},{day if key % 100 == 0 else 0}\n" for key in keys)
+            path.write_text("id,region,name,amount\n" + "".join(lines))
+            os.utime(path, (1_700_000_000 + day,) * 2)
+        start = time.perf_counter()
+        subprocess.run([program, "run", "p.toml"], stdout=subprocess.DEVNULL, check=True)
+        seconds.append(time.perf_counter() - start)
+    return round(statistics.median(seconds[1:]), 3)
+
+
 def calls(program: str, rows: int) -> dict[str, float]:
     def timed(line: str) -> float:
         start = time.perf_counter()
@@ -67,3 +88,7 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as scratch:
             os.chdir(scratch)
             print(json.dumps({"rows": count, **calls(command, count)}), flush=True)
+    for url, count in itertools.product(("sqlite:out.db", "delta:lake"), (1, 100)):
+        with tempfile.TemporaryDirectory() as scratch:
+            os.chdir(scratch)
+            print(json.dumps({"sink": url, "regions": count, "seconds": scoped(command, url, count)}), flush=True)

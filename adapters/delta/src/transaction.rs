@@ -205,6 +205,15 @@ impl Transaction for DeltaTransaction {
         existing(&mut self.parts, table.part)?.fetch(Desk { files: &self.files, folder: "" }, columns, keys).await
     }
 
+    async fn fetch_scopes(
+        &mut self,
+        table: &Table,
+        columns: &[String],
+        scopes: &DataFrame,
+    ) -> Result<Option<DataFrame>> {
+        self.fetch(table, columns, scopes).await.map(Some)
+    }
+
     async fn scan<'a>(
         &'a mut self,
         table: &Table,
