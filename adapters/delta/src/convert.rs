@@ -8,7 +8,7 @@ use deltalake_core::arrow::buffer::Buffer;
 use deltalake_core::arrow::compute::{cast, concat};
 use deltalake_core::arrow::datatypes::*;
 use landfall_core::polars::prelude::{ChunkedArray, Column, DataFrame, PolarsNumericType};
-use landfall_core::{ColumnBuilder, Error, Result, Type, Value, Values};
+use landfall_core::{ColumnBuilder, Error, Result, Type, Value, Values, convert_column};
 use rayon::prelude::*;
 
 use crate::field::{Field, Layout};
@@ -201,6 +201,22 @@ fn collect<'a>(field: &Field, values: impl Iterator<Item = Value<'a>>, capacity:
 
 pub(crate) fn to_polars(array: &ArrayRef, field: &Field) -> Result<Column> {
     collect(field, values(array, field), array.len())
+}
+
+/// A stored column in a wider type. Text that another engine put in it while it had none must keep its spelling.
+pub(crate) fn retyped(array: &ArrayRef, old: &Field, new: &Field) -> Result<ArrayRef> {
+    let (stored, ty) = (to_polars(array, &old.as_stored())?, new.as_stored().ty().unwrap_or_default());
+    let keeps_spelling =
+        |value: Value<'_>| value.convert(ty).is_some_and(|typed| typed.to_string() == value.to_string());
+    if old.ty() == Some(Type::Empty)
+        && let Some(text) = Values::new(&stored)?.iter().find(|value| !keeps_spelling(*value))
+    {
+        return Err(Error::input(format!(
+            "something else has written \"{text}\" in the table's column {:?}, so it cannot become {ty}; set its `type` to \"text\"",
+            old.header()
+        )));
+    }
+    to_arrow(&convert_column(&stored, ty)?, new)
 }
 
 /// Each value as the log spells a partition's.

@@ -7,11 +7,11 @@ use deltalake_core::arrow::array::{ArrayRef, UInt32Array, new_null_array};
 use deltalake_core::arrow::compute::{filter, is_null, take};
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use landfall_core::polars::prelude::DataFrame;
-use landfall_core::{Change, Error, Part, Result, Table, convert_column};
+use landfall_core::{Change, Error, Part, Result, Table};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::convert::{broken, partition_texts, partition_value, to_arrays, to_arrow, to_polars};
+use crate::convert::{broken, partition_texts, partition_value, retyped, to_arrays, to_polars};
 use crate::desk::{Desk, MOST_ROWS};
 use crate::edits::{Edits, Piece};
 use crate::field::Layout;
@@ -262,15 +262,7 @@ impl Stored {
                 (old.clone(), new.clone(), widened.clone(), { file }.partition);
             let encode = move || {
                 let (new, mut writer) = (&for_worker, Writer::new(for_worker.clone())?);
-                let widen = |array, at: usize| {
-                    to_arrow(
-                        &convert_column(
-                            &to_polars(&array, &old.fields[at].as_stored())?,
-                            new.fields[at].as_stored().ty().unwrap_or_default(),
-                        )?,
-                        &new.fields[at],
-                    )
-                };
+                let widen = |array, at: usize| retyped(&array, &old.fields[at], &new.fields[at]);
                 for group in opened.groups().filter(|group| opened.rows(*group) > 0) {
                     writer.add(|at| match old.fields.get(at) {
                         Some(_) if widened.contains(&at) => widen(opened.column(group, at)?, at).map(Chunk::New),

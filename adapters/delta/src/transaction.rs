@@ -156,9 +156,13 @@ impl Transaction for DeltaTransaction {
     async fn create(&mut self, table: &Table) -> Result<()> {
         let is_rows = table.part == Part::Rows;
         let mut layout = if is_rows { self.base.definition.empty_layout() } else { Layout::default() };
-        let former = self.base.rows.iter().filter(|_| is_rows).flat_map(|rows| rows.layout.schema());
+        let former = self.base.rows.iter().filter(|_| is_rows).flat_map(|rows| &rows.layout.fields);
+        let unread = former.clone().filter(|field| field.ty().is_none() || !field.is_in_schema());
         let former: HashMap<_, _> = former.map(|field| (field.header(), field)).collect();
         table.columns.iter().for_each(|def| layout.push(def, former.get(&*def.name).copied()));
+        // A rebuild keeps the columns that the pipeline does not see.
+        let unread = unread.filter(|field| table.columns.iter().all(|def| !same(&def.name, &field.name)));
+        layout.fields.extend(unread.cloned());
         for name in self.table.partition_by.iter().filter(|_| is_rows) {
             let at = table.columns.iter().position(|def| same(&def.name, name) && def.ty != Type::Binary);
             let nearest = || suggestion(name, table.columns.iter().map(|def| def.name.as_str()));

@@ -24,6 +24,8 @@ const NAMED_KEYS: usize = 10;
 struct Edited {
     count: usize,
     named: Vec<String>,
+    /// The columns that the journal lacks of rows that come back.
+    unread: Vec<String>,
 }
 
 impl OpenTable {
@@ -126,6 +128,9 @@ impl OpenTable {
             let (changes, keys) = self.context.workers().run(move || decide(&replay, &range)).await?;
             edited.count += keys.height();
             edited.named.extend(keys[KEY].str()?.iter().flatten().take(NAMED_KEYS - edited.named.len()).map(quoted));
+            if changes.iter().any(|(part, change)| *part == Part::Rows && matches!(change, Change::Insert(_))) {
+                edited.unread = schema.unread().map(|def| def.name.clone()).collect();
+            }
             let Some(report) = &mut report else { continue };
             for (_, change) in changes.iter().filter(|(part, _)| *part == Part::Rows) {
                 let outcomes = &mut report.outcomes;
@@ -249,7 +254,10 @@ impl Edited {
     fn loss(self) -> Vec<String> {
         let (count, named) = (self.count, self.named.join(", "));
         let more = if count > self.named.len() { " and others" } else { "" };
-        Vec::from_iter((count > 0).then(|| format!("what something else has changed in {count} rows: {named}{more}")))
+        let edits = (count > 0).then(|| format!("what something else has changed in {count} rows: {named}{more}"));
+        let unread =
+            |name| format!("what the rows that it brings back had in column {name:?}, which Landfall cannot read");
+        edits.into_iter().chain(self.unread.iter().map(unread)).collect()
     }
 }
 

@@ -159,7 +159,17 @@ impl Schema {
                 "the table exists, but has no {VALID_FROM} and {VALID_TO} to keep a history in"
             )));
         }
-        Ok(())
+        match self.unread().next().filter(|_| self.shape.layout().keeps_history) {
+            Some(ColumnDef { name, .. }) => Err(Error::config(format!(
+                "Landfall cannot read the table's column {name:?}, so a row's next version would lack it; keep the history in another table"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// The columns whose values only the store has, and would not give a new row.
+    pub(crate) fn unread(&self) -> impl Iterator<Item = &ColumnDef> {
+        self.columns.iter().map(|column| &column.def).filter(|def| def.unsupported.is_some() && !def.generated)
     }
 
     pub(crate) fn find(&self, folded: &str) -> Option<&DataColumn> {

@@ -80,7 +80,7 @@ impl Commit {
         });
         let commit_file = head(root, number).await.ok().flatten();
         let version = Version { tip, commit_file, definition: commit.definition, rows, manifest };
-        if let Err(error) = version.tidy(root, base).await {
+        if let Err(error) = version.tidy(root, base, commit.is_overwritten).await {
             tracing::warn!(%error, "the commit stands, but the table was not tidied");
         }
         Ok(version)

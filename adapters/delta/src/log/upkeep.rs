@@ -23,13 +23,15 @@ const CHECKPOINT_EVERY: u64 = 20;
 
 impl Version {
     /// What is due after the commit that made it out of `base`.
-    pub(super) async fn tidy(&self, root: &Root, base: &Version) -> Result<()> {
+    pub(super) async fn tidy(&self, root: &Root, base: &Version, is_overwritten: bool) -> Result<()> {
         if base.tip.next > 0 && self.manifest.swept != base.manifest.swept {
             self.manifest.sweep(root).await?;
         }
         let every = self.definition.property("delta.checkpointInterval").and_then(|every| every.parse().ok());
         let number = self.tip.next - 1;
-        if number == 0 || !number.is_multiple_of(every.unwrap_or(CHECKPOINT_EVERY)) {
+        // Some readers parse the partitions of replaced files with the new types, unless a checkpoint comes after them.
+        let is_retyped = is_overwritten && base.rows.as_ref().is_some_and(|rows| !rows.layout.partitions.is_empty());
+        if number == 0 || !(is_retyped || number.is_multiple_of(every.unwrap_or(CHECKPOINT_EVERY))) {
             return Ok(());
         }
         let cleans = self.definition.property("delta.enableExpiredLogCleanup") != Some("false")
@@ -102,8 +104,10 @@ pub(crate) async fn vacuum(root: &Root) -> Result<Vacuumed> {
     let inside = stored.iter().filter_map(|file| file.location.as_ref().split_once("/_delta_log/"));
     let inside: HashSet<_> = inside.filter_map(|(table, _)| Path::parse(table).ok()).collect();
     let inside = Vec::from_iter(inside);
+    // By name alone, since a disk that ignores case may spell a partition's folder differently from the log.
+    let needed: HashSet<_> = needed.iter().map(Path::filename).collect();
     stored.retain(|file| {
-        let is_unused = !needed.contains(&file.location) && file.last_modified.timestamp_millis() <= since;
+        let is_unused = !needed.contains(&file.location.filename()) && file.last_modified.timestamp_millis() <= since;
         is_unused && (expired.contains(&file.location) || is_data(&file.location, &inside))
     });
     let paths: Vec<_> = stored.iter().map(|file| Ok(file.location.clone())).collect();

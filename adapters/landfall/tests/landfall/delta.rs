@@ -165,6 +165,7 @@ async fn a_row_moves_with_its_partition_and_a_partition_can_widen() {
     rig.load("1", 1, "id,Sales Area,x,v; a,1,p,1; b,1,q,1; c,,r,1").await;
     rig.load("2", 2, "id,Sales Area,v; a,north/50% ü,2").await;
     assert_eq!(Rig::new(table(), by_version).table("id,Sales Area,x").await, ["a,north/50% ü,p", "b,1,q", "c,,r"]);
+    assert!(scratch.path().join(format!("_delta_log/{:020}.checkpoint.parquet", 1)).exists());
     assert_eq!(actions(scratch.path(), 1, "metaData")[0]["partitionColumns"], json!(["Sales_Area"]));
 }
 

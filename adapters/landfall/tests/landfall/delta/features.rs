@@ -1,7 +1,7 @@
 //! Table features.
 
-use landfall::DeltaTable;
 use landfall::testing::Rig;
+use landfall::{DeltaTable, Losses};
 use serde_json::{Value, json};
 
 use super::{actions, by_version, commit, define, field};
@@ -140,4 +140,20 @@ async fn the_load_that_adds_a_time_with_no_zone_says_so() {
     let rig = Rig::new(DeltaTable::local(scratch.path()), by_version);
     assert_says(&rig.load("1", 1, "id,v,at; a,1,2025-01-02 10:30").await.notes.concat(), "[\"at\"] have no zone");
     assert_eq!(rig.load("2", 2, "id,v,at; b,1,2025-01-02 10:30").await.notes, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_nested_column_is_never_emptied_without_a_word() {
+    let scratch = tempfile::tempdir().unwrap();
+    let tags = field("tags", json!({ "type": "array", "elementType": "long", "containsNull": true }), json!({}));
+    let [from, to] = ["_valid_from", "_valid_to"].map(|name| field(name, "long", json!({})));
+    define(scratch.path(), &[], &[&id_x_v()[..], &[tags, from, to]].concat(), json!({}), json!({}));
+    let history = Rig::new(DeltaTable::local(scratch.path()), |builder| builder.history(["id"]).latest_by("v"));
+    history.put("1", 1, "id,v; a,1");
+    assert_says(&history.pipeline.preview().await.unwrap_err().to_string(), "\"tags\", so a row's next version");
+
+    let rig = Rig::new(DeltaTable::local(scratch.path()), |builder| by_version(builder).deleted_when("gone"));
+    rig.load("1", 1, "id,v,gone; a,1,").await;
+    let deleted = rig.load("2", 2, "id,v,gone; a,2,yes").await.load_id;
+    assert_says(&rig.pipeline.undo(deleted, Losses::Refuse).await.unwrap_err().to_string(), "in column \"tags\"");
 }

@@ -78,3 +78,18 @@ async fn vacuum_deletes_what_no_version_within_the_retention_has() {
     assert_eq!(rig().table("id,v").await, ["a,3", "b,2", "c,1", "d,1", "e,1"]);
     assert!(others[1..].iter().all(|name| table.join(name).exists()));
 }
+
+#[tokio::test]
+async fn vacuum_knows_a_live_file_however_its_folder_is_spelt() {
+    let scratch = tempfile::tempdir().unwrap();
+    let fields = ["id", "area"].map(|name| field(name, "string", json!({})));
+    let retention = json!({ "delta.deletedFileRetentionDuration": "interval 0 seconds" });
+    define(scratch.path(), &[], &fields, retention, json!({ "partitionColumns": ["area"] }));
+    let rig = Rig::new(DeltaTable::local(scratch.path()), |builder| builder.upsert(["id"]));
+    rig.load("1", 1, "id,area; a,north/50% ü; b,South; c,#1").await;
+    rig.load("2", 2, "id,area; c,").await;
+    fs::rename(scratch.path().join("area=South"), scratch.path().join("area=south")).unwrap();
+    assert_eq!(rig.pipeline.vacuum().await.unwrap().files, 1);
+    fs::rename(scratch.path().join("area=south"), scratch.path().join("area=South")).unwrap();
+    assert_eq!(rig.table("id,area").await, ["a,north/50% ü", "b,South", "c,"]);
+}

@@ -3,7 +3,7 @@
 use landfall::adapter::{Access, Table};
 use landfall::polars::df;
 use landfall::testing::Rig;
-use landfall::{Change, DeltaTable, Part, Sink};
+use landfall::{Change, DeltaTable, Losses, Part, Sink};
 use serde_json::json;
 
 use super::stores::{Server, azure, s3};
@@ -104,6 +104,23 @@ async fn what_another_engine_puts_in_an_untyped_column_is_kept() {
     let read =
         "print(*DeltaTable(path).to_pyarrow_table().sort_by('id').select(['x', 'y', '_file']).to_pydict().values())";
     assert_eq!(with_delta_rs(&folder, read), "['note', None, None, 'more'] [None, None, 5, None] ['1', '2', '3', '4']");
+}
+
+#[tokio::test]
+#[ignore = "needs delta-rs for Python"]
+async fn another_engines_text_keeps_its_spelling_and_its_nested_column_outlasts_a_rebuild() {
+    let folder = tempfile::tempdir().unwrap();
+    let rig = Rig::new(DeltaTable::local(folder.path()), by_version);
+    rig.load("1", 1, "id,v,x; a,1,").await;
+    with_delta_rs(
+        &folder,
+        "from deltalake.schema import ArrayType, Field\nDeltaTable(path).alter.add_columns(Field('tags', ArrayType('long')))\n\
+         DeltaTable(path).update(new_values={'x': '007'})",
+    );
+    rig.put("2", 2, "id,v,x; b,1,5");
+    assert_says(&rig.pipeline.run().await.unwrap_err().to_string(), "\"007\" in the table's column \"x\"");
+    rig.pipeline.rebuild(Losses::Refuse).await.unwrap();
+    assert_eq!(with_delta_rs(&folder, "print('tags' in DeltaTable(path).to_pyarrow_table().column_names)"), "True");
 }
 
 #[tokio::test]
