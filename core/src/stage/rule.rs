@@ -138,7 +138,7 @@ impl ColumnRule {
         self
     }
 
-    /// As [`Staging::years_from`], for this column alone.
+    /// As [`Staging::years_from`](crate::Staging::years_from), for this column alone.
     #[must_use]
     pub fn years_from(mut self, year: i32) -> Self {
         self.years_from = Some(year);
