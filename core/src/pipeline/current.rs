@@ -56,11 +56,13 @@ impl Current {
         if !schema.exists {
             return Ok(Vec::new());
         }
-        let read = |rows: DataFrame| {
+        // With a stream's combinators here, the compiler cannot tell a caller that the future is `Send`.
+        let (mut frames, mut all) = (self.read(store, schema).await?, Vec::new());
+        while let Some(rows) = frames.try_next().await? {
             let key = config.shape.key.clone();
-            config.tuning.workers.run(move || super::deserialize::rows(&rows, &key))
-        };
-        self.read(store, schema).await?.and_then(read).try_concat().await
+            all.extend(config.tuning.workers.run(move || super::deserialize::rows::<T>(&rows, &key)).await?);
+        }
+        Ok(all)
     }
 
     /// The rows as they were at one moment, a frame at a time and within the pipeline's memory budget.
