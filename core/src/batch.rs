@@ -1,14 +1,16 @@
 //! A piece of an extract, as the source found it.
 
-use polars::prelude::{Column, DataFrame};
+use std::ops::Range;
+
+use polars::prelude::{ChunkAgg, Column, DataFrame};
+use serde::{Deserialize, Serialize};
 
 use crate::names::LINE;
 use crate::value::Cells;
 use crate::{Result, Type, Value, Values, frames};
-use polars::prelude::ChunkAgg;
 
 /// A column of a [`Batch`].
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Field {
     /// The header as it was written. It may be blank or repeated.
     pub name: String,
@@ -19,7 +21,7 @@ pub struct Field {
 }
 
 /// A row that could not be split into the batch's fields.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Malformed {
     pub line: u64,
     pub text: String,
@@ -30,7 +32,7 @@ pub(crate) struct Malformed {
 ///
 /// A frame becomes a batch with [`Batch::from_frame`]. A spreadsheet's column can mix numbers, text and dates, which
 /// no frame can hold, so a batch can also be filled row by row.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Batch {
     pub(crate) fields: Vec<Field>,
     pub(crate) columns: Vec<Cells>,
@@ -49,6 +51,8 @@ pub struct Batch {
     pub(crate) primary_key: Vec<String>,
     /// The bytes of its file that have been read with it, and all of them.
     pub(crate) position: Option<(u64, u64)>,
+    /// In the last batch of a split, the lines that the split takes up, as it has counted them.
+    pub(crate) split_lines: Option<Range<u64>>,
     /// The cells above its header, each with its line and position.
     pub(crate) title: Vec<(u64, u32, Cells)>,
     /// A row with only the columns that come from outside the rows, if there are any.
@@ -138,6 +142,14 @@ impl Batch {
         self
     }
 
+    /// Says which lines its [split](crate::Request::split_bytes) takes up, as that has counted them from any start.
+    /// They are then moved to follow those of the split before. Without this they are taken as they are.
+    #[must_use]
+    pub fn ending_split(mut self, lines: Range<u64>) -> Self {
+        self.split_lines = Some(lines);
+        self
+    }
+
     /// Adds a cell from above the header, which a column can take its value [from](crate::ColumnRule::from). The first
     /// batch of a sheet has them. `position` counts from 0.
     pub fn push_title(&mut self, line: u64, position: u32, value: Value<'_>) {
@@ -200,6 +212,16 @@ impl Batch {
     /// Each row's line.
     pub fn lines(&self) -> &[u64] {
         &self.lines
+    }
+
+    /// Its rows, the malformed ones included.
+    pub(crate) fn height(&self) -> usize {
+        self.lines.len() + self.malformed.len()
+    }
+
+    /// Moves its rows down by some lines.
+    pub(crate) fn shift(&mut self, lines: u64) {
+        self.lines.iter_mut().chain(self.malformed.iter_mut().map(|row| &mut row.line)).for_each(|line| *line += lines);
     }
 
     /// About how many bytes it holds.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use serde::Deserialize;
 
+use crate::cluster::Executor;
 use crate::spill::SpillPool;
 use crate::stage::digest;
 use crate::store::format::{Checkpoint, Shape};
@@ -29,6 +30,8 @@ pub(crate) struct Config {
     pub delivered: Option<Delivered>,
     /// The number that the load must get, because it was tried out as that one.
     pub proposed_as: Option<i64>,
+    /// What runs the tasks of a load. With none they run in place.
+    pub executor: Option<Arc<dyn Executor>>,
     /// Deliveries take turns, so that each is later than the one before.
     pub turn: Arc<futures::lock::Mutex<()>>,
 }
@@ -191,6 +194,11 @@ impl Config {
     /// The bytes of rows that are merged at once. A merge needs a few times as much, beside what is in the pool.
     pub(crate) fn partition_bytes(&self) -> usize {
         (self.tuning.memory / 16).max(1)
+    }
+
+    /// The bytes of cells that go through a run together, and of a file that a cluster reads as one split.
+    pub(crate) fn shard_bytes(&self) -> usize {
+        2 * self.partition_bytes()
     }
 
     /// Text that changes when extracts would be read differently.

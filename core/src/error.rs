@@ -66,7 +66,7 @@ impl From<&Error> for Failure {
 }
 
 /// What a run can do about a failure by starting again.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Remedy {
     Repeat,
     /// Leave this column as the table has it.
@@ -74,6 +74,21 @@ pub(crate) enum Remedy {
 }
 
 /// This is what `main` prints of an error that it returns, so it is the message as it is.
+/// An [`Error`] on its way from a task to the coordinator.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(from = "(Failure, Option<Remedy>)")]
+pub(crate) struct SentError(#[serde(serialize_with = "send")] pub Error);
+
+fn send<S: serde::Serializer>(error: &Error, serializer: S) -> Result<S::Ok, S::Error> {
+    (Failure::from(error), &error.remedy).serialize(serializer)
+}
+
+impl From<(Failure, Option<Remedy>)> for SentError {
+    fn from((Failure { kind, message, code, location }, remedy): (Failure, Option<Remedy>)) -> Self {
+        Self(Error { code, location: location.into(), remedy, ..Error::new(kind, message) })
+    }
+}
+
 impl std::fmt::Debug for Error {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{self} ({:?})", self.kind)

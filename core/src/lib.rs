@@ -26,6 +26,7 @@
 //! ```
 
 mod batch;
+pub mod cluster;
 mod code;
 mod commit;
 mod config;
@@ -41,6 +42,7 @@ mod pipeline;
 mod plan;
 mod preview;
 mod report;
+mod round;
 mod sink;
 mod source;
 mod spill;
@@ -77,4 +79,4 @@ pub use store::format::{FORMAT, KeyCase, Snapshot, check_format};
 pub use value::{ColumnBuilder, DAY, DateOrder, DecimalMark, Pattern, SECOND, Type, Value, Values, convert_column};
 pub use watermark::{ColumnWatermark, CompletedRead, Cursor, Mark, Watermark, delta_filter};
 pub use workers::Workers;
-pub use {async_trait::async_trait, chrono, futures, polars};
+pub use {async_trait::async_trait, bytes, chrono, futures, polars};

@@ -123,7 +123,7 @@ impl Partitioner {
     }
 
     /// The first key of each range but the first.
-    fn bounds(&self, mut sample: Vec<String>, ways: usize) -> Vec<String> {
+    pub(crate) fn bounds(&self, mut sample: Vec<String>, ways: usize) -> Vec<String> {
         sample.sort_unstable_by(|a, b| self.order.rank(a).cmp(&self.order.rank(b)));
         let mut bounds: Vec<_> = (1..ways).filter_map(|way| sample.get(way * sample.len() / ways)).cloned().collect();
         bounds.dedup();
@@ -145,7 +145,12 @@ impl Partitioner {
         }
     }
 
-    fn distribute<const N: usize>(&self, tables: KeyPartition<N>, bounds: &[String]) -> Result<Vec<KeyPartition<N>>> {
+    /// One partition for each range that the bounds make.
+    pub(crate) fn distribute<const N: usize>(
+        &self,
+        tables: KeyPartition<N>,
+        bounds: &[String],
+    ) -> Result<Vec<KeyPartition<N>>> {
         let empty = |table: &Frames| Frames { frames: Vec::new(), layout: table.layout.clone() };
         let mut partitions: Vec<_> = (0..=bounds.len()).map(|_| tables.each_ref().map(empty)).collect();
         let range_of = self.range_of(bounds);

@@ -5,7 +5,9 @@ use std::fmt::Debug;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use polars::prelude::DataFrame;
+use serde::{Deserialize, Serialize};
 
+use crate::cluster::{Forkable, SharedStore};
 use crate::{Error, Mode, Result, Type};
 
 /// Stores one table and its bookkeeping.
@@ -49,10 +51,15 @@ pub trait Sink: Debug + Send + Sync {
     async fn vacuum(&self) -> Result<Vacuumed> {
         Ok(Vacuumed::default())
     }
+
+    /// Its store, if a run can be shared among processes. Its transactions are then [forkable](Transaction::forkable).
+    fn shared_store(&self) -> Option<&dyn SharedStore> {
+        None
+    }
 }
 
 /// What a [vacuum](crate::Pipeline::vacuum) has deleted.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Vacuumed {
     /// The number of files.
@@ -160,6 +167,10 @@ impl<S: Sink + ?Sized> Sink for std::sync::Arc<S> {
     async fn vacuum(&self) -> Result<Vacuumed> {
         (**self).vacuum().await
     }
+
+    fn shared_store(&self) -> Option<&dyn SharedStore> {
+        (**self).shared_store()
+    }
 }
 
 /// What a transaction is for.
@@ -265,6 +276,11 @@ pub trait Transaction: Send {
         Vec::new()
     }
 
+    /// Itself, if its sink has a [shared store](Sink::shared_store).
+    fn forkable(&mut self) -> Option<&mut dyn Forkable> {
+        None
+    }
+
     /// Makes everything visible at once, and durable.
     async fn commit(self: Box<Self>) -> Result<()>;
 
@@ -273,7 +289,7 @@ pub trait Transaction: Send {
 }
 
 /// The table itself, or one piece of its bookkeeping.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Part {
@@ -327,7 +343,7 @@ impl Part {
 }
 
 /// The definition of a [`Part`].
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Table {
     /// Which part it is.
     pub part: Part,
@@ -380,7 +396,7 @@ impl Table {
 }
 
 /// The definition of a stored column.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ColumnDef {
     /// Its name.

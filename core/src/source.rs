@@ -5,6 +5,7 @@ use std::fmt::{self, Debug};
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 use futures::stream::BoxStream;
+use serde::{Deserialize, Serialize};
 
 use crate::{Batch, Cursor, FileNote, KeyCase, Result, Workers};
 
@@ -125,7 +126,7 @@ pub struct Revision {
 }
 
 /// What a pipeline asks of its source.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Request {
     /// The pipeline's name.
@@ -145,13 +146,17 @@ pub struct Request {
     pub whole: bool,
     /// When a [`ExtractKind::Keys`] extract last loaded, or else the first query. `None` if no scan is wanted.
     pub keys_scanned: Option<DateTime<Utc>>,
+    /// If it is set, a source may list a larger file several times with the same origin, once for each split of about
+    /// this size, in order. A split ends with an error unless its rows are surely those that the whole file has there.
+    pub split_bytes: Option<u64>,
     /// The threads to decode on.
+    #[serde(skip)]
     pub workers: Workers,
     pub(crate) key_case: KeyCase,
 }
 
 /// Where a read starts.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Resume {
     /// The source's column that rises as rows change.
@@ -186,7 +191,7 @@ impl Debug for Extract {
 }
 
 /// What is known of an extract before its rows are read.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Origin {
     /// A file's path within its folder, or a short name for a query. It is stored, so it holds no secret.
     pub name: String,
@@ -197,7 +202,7 @@ pub struct Origin {
 }
 
 /// The kinds of extract.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ExtractKind {
     /// A file.
@@ -221,7 +226,7 @@ pub enum ExtractKind {
 }
 
 /// What a source knows about rows that it cannot show yet, when a read starts.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Horizon {
     /// The source's own clock, as the cursor column would record it.
     pub clock: Option<Cursor>,

@@ -111,7 +111,7 @@ pub struct Mark {
 }
 
 /// What a [`Watermark`] learns from a read.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct CompletedRead {
     /// The extract's as-of time.
     pub started: DateTime<Utc>,

@@ -45,6 +45,7 @@ Examples:
   landfall run loads.toml
   landfall run loads.toml --only orders --preview
   landfall run contacts.toml --rejects to-mend.xlsx
+  landfall run lake.toml --spark spark://master:7077
   landfall run orders.toml --explain PO4,56")]
     Run(Run),
     /// List the runs, with those that failed
@@ -120,6 +121,14 @@ Examples:
         #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
         listen: SocketAddr,
     },
+    /// Print the Python with which a notebook lends its Spark session to `run --spark notebook`
+    #[cfg(feature = "cluster")]
+    #[command(after_help = "Example:\n  landfall spark-driver > landfall_spark.py")]
+    SparkDriver,
+    /// Do one task of `run --spark`
+    #[cfg(feature = "cluster")]
+    #[command(hide = true)]
+    Work { folder: PathBuf, only: Vec<String> },
     /// Print the JSON Schema of specs, for an editor
     #[command(after_help = "Example:\n  landfall schema > spec.schema.json")]
     Schema {
@@ -150,6 +159,10 @@ pub(crate) struct Run {
     /// Say where a key's row came from. Give a composite key as "PO4,56", or repeat the option for each part
     #[arg(long, value_name = "KEY", conflicts_with_all = ["preview", "rebuild", "rejects"], allow_hyphen_values = true)]
     pub explain: Vec<String>,
+    /// Share the load among the executors of this Spark master, or with "notebook" of the session that has started it
+    #[cfg(feature = "cluster")]
+    #[arg(long, value_name = "MASTER", conflicts_with_all = ["preview", "rebuild", "explain", "resync", "retry_rejects"])]
+    pub spark: Option<String>,
     /// After the run, write the unresolved rejects to this xlsx file
     #[arg(long, value_name = "FILE", conflicts_with = "preview", value_hint = ValueHint::FilePath)]
     pub rejects: Option<PathBuf>,
@@ -161,7 +174,7 @@ pub(crate) struct Run {
 pub(crate) struct Picked {
     /// The spec, in TOML
     #[arg(value_hint = ValueHint::FilePath)]
-    spec: PathBuf,
+    pub spec: PathBuf,
     /// Take only this pipeline of the spec. It can be given more than once
     #[arg(long, value_name = "NAME")]
     only: Vec<String>,

@@ -6,6 +6,8 @@ mod bar;
 mod changes;
 mod run;
 mod serve;
+#[cfg(feature = "cluster")]
+mod spark;
 
 use std::fmt::Display;
 use std::io::{Write, stdout};
@@ -128,6 +130,10 @@ async fn execute(verb: Verb) -> Result<ExitCode> {
             output.show(format!("{}: {} rows{guarded}", file.display(), exported.rows), exported)?;
         }
         Verb::Serve { picked, listen } => serve::serve(&picked.project()?, listen).await?,
+        #[cfg(feature = "cluster")]
+        Verb::SparkDriver => say(landfall::cluster::Spark::DRIVER.trim_end())?,
+        #[cfg(feature = "cluster")]
+        Verb::Work { folder, only } => spark::work(&folder, &only).await?,
         Verb::Schema { .. } => say(Project::SCHEMA.trim_end())?,
         Verb::Completions { shell } => {
             let mut script = Vec::new();

@@ -63,6 +63,10 @@ async fn preview(project: &Project, arguments: &Run) -> Result<ExitCode> {
 }
 
 async fn load(project: &Project, arguments: &Run, bar: &ProgressBar) -> Result<ProjectReport> {
+    #[cfg(feature = "cluster")]
+    if let Some(master) = &arguments.spark {
+        return crate::spark::run(project, &arguments.picked, master).await;
+    }
     let action = match () {
         _ if arguments.rebuild => Action::Rebuild(Losses::Refuse),
         _ if arguments.resync => Action::Resync,

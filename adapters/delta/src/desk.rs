@@ -48,7 +48,7 @@ impl Desk<'_> {
             format!("{}={}/", escaped(name), escaped(&value))
         };
         let folders: String = layout.partitions.iter().map(folder).collect();
-        let path = format!("{}{folders}part-{}.parquet", self.folder, uuid::Uuid::new_v4());
+        let path = format!("{}{folders}part-{}.parquet", self.folder, self.files.new_id());
         let file = File { path, size: bytes.len() as u64, partition, stats: Some(stats), ..File::default() };
         self.files.add(&file.path, bytes).await.map(|()| file)
     }

@@ -52,6 +52,10 @@ impl Edits {
         Ok(Self { keys: Arc::new(Keys::new(&layout, &keys)?), layout, changes: edits })
     }
 
+    pub(crate) fn only_delete(&self) -> bool {
+        self.changes.iter().all(|(_, sets)| sets.is_none())
+    }
+
     fn set_by(&self, change: usize, column: usize) -> Option<&ArrayRef> {
         self.changes[change].1.as_ref()?.iter().find(|(at, _)| *at == column).map(|(_, array)| array)
     }

@@ -16,7 +16,7 @@ const MAPPED_ID: &str = "delta.columnMapping.id";
 const MAPPED_NAME: &str = "delta.columnMapping.physicalName";
 
 /// What a table feature makes of a column.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Role {
     #[default]
     Plain,
@@ -29,7 +29,7 @@ pub(crate) enum Role {
 }
 
 /// Column mapping: files know a column by a physical name and an id, which outlast its name.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Mapping {
     pub is_by_id: bool,
     pub last_id: i64,

@@ -17,6 +17,7 @@ use tokio::task::JoinHandle;
 use url::Url;
 use uuid::Uuid;
 
+use crate::run::Run;
 use crate::vector::Vector;
 
 /// VACUUM leaves a folder alone whose name starts with an underscore.
@@ -45,7 +46,7 @@ pub(crate) struct File {
 }
 
 /// What the log says of a file, and must say again when the file gets another vector.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Marks {
     pub base_row_id: Option<i64>,
     pub row_version: Option<i64>,
@@ -158,6 +159,8 @@ pub(crate) struct Files {
     /// Where large new files go. In a preview that is a temporary folder.
     out: Root,
     _scratch: Option<tempfile::TempDir>,
+    /// Set if the transaction is shared among processes.
+    pub run: Option<Run>,
     /// The new files, with the bytes of those that are still in memory.
     new: Mutex<HashMap<String, Option<Bytes>>>,
     /// The paths of stored files that may not be on the disk yet.
@@ -174,7 +177,7 @@ impl Files {
             }
             None => root.clone(),
         };
-        Ok(Self { root, workers, out, _scratch: scratch, new: Mutex::default(), syncing: Mutex::default() })
+        Ok(Self { root, workers, out, _scratch: scratch, run: None, new: Mutex::default(), syncing: Mutex::default() })
     }
 
     fn lock(&self) -> MutexGuard<'_, HashMap<String, Option<Bytes>>> {
@@ -188,6 +191,16 @@ impl Files {
 
     pub(crate) fn is_new(&self, path: &str) -> bool {
         self.lock().contains_key(path)
+    }
+
+    /// A name for a new file. That of a shared run's file tells the run.
+    pub(crate) fn new_id(&self) -> Uuid {
+        self.run.as_ref().map_or_else(Uuid::new_v4, Run::new_id)
+    }
+
+    /// Takes a file that a fork has stored as one of its own.
+    pub(crate) fn adopt(&self, path: &str) {
+        self.lock().insert(path.into(), None);
     }
 
     pub(crate) async fn add(&self, path: &str, bytes: Bytes) -> Result<()> {

@@ -13,10 +13,12 @@ mod edits;
 mod feed;
 mod field;
 mod files;
+mod fork;
 mod keys;
 mod log;
 mod parquet;
 mod part;
+mod run;
 mod skip;
 mod transaction;
 mod vector;
@@ -26,6 +28,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use landfall_core::cluster::SharedStore;
 use landfall_core::{Access, Error, Result, Sink, Transaction, Vacuumed, Workers};
 use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
@@ -167,5 +170,9 @@ impl Sink for DeltaTable {
 
     async fn vacuum(&self) -> Result<Vacuumed> {
         log::vacuum(&self.root(Access::Read).await?).await.map_err(|error| error.at(self))
+    }
+
+    fn shared_store(&self) -> Option<&dyn SharedStore> {
+        Some(self)
     }
 }

@@ -44,7 +44,17 @@ type Fetched = (Arc<Keys>, HashMap<String, Hits>);
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Method {
     pub uses_vectors: bool,
+    /// Whether a file is left for a [`Chore`] to write again, unless all its rows change.
+    pub defers: bool,
     pub keeps_preimages: bool,
+}
+
+/// Files that are to be written again as one, without their hidden rows.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Chore {
+    paths: Vec<String>,
+    /// Whether they are as an earlier commit left them, so that no row changes.
+    is_compaction: bool,
 }
 
 /// What edits have made of one file.
@@ -76,7 +86,12 @@ async fn edit_file(
     }
     let stored = opened.groups().map(|group| opened.stored_rows(group) as u64).sum::<u64>();
     let live = opened.groups().map(|group| opened.rows(group) as u64).sum::<u64>();
-    let hides = method.uses_vectors && !is_mostly_deleted(stored - live + edited.hits as u64, stored);
+    let hit = hits.iter().map(|hits| hits.chunk_by(|a, b| a.0 == b.0).count() as u64).sum::<u64>();
+    if hit == live && edits.only_delete() && !method.keeps_preimages {
+        return Ok(Some(edited));
+    }
+    let hides =
+        (method.uses_vectors && !is_mostly_deleted(stored - live + hit, stored)) || (method.defers && hit < live);
     let columns = if hides && !method.keeps_preimages { edits.carried() } else { layout.all() };
     opened.load(desk.files, &groups, &columns).await?;
 
@@ -123,6 +138,11 @@ impl Stored {
     /// The same, as it is kept between transactions.
     pub(crate) fn at_rest(self) -> Self {
         Self { layout: self.layout, files: self.files, ..Self::default() }
+    }
+
+    /// For when its files have changed.
+    pub(crate) fn forget_fetch(&mut self) {
+        self.fetched = None;
     }
 
     pub(crate) async fn fetch(&mut self, desk: Desk<'_>, columns: &[String], keys: &DataFrame) -> Result<DataFrame> {
@@ -290,42 +310,43 @@ impl Stored {
         Ok(())
     }
 
-    /// The lists of files, left by earlier commits, that are each better written again as one.
+    /// What is due before a commit: files with vectors that they must not or need not keep, and small files to join.
     ///
-    /// Only small files of a size are joined, so a row is seldom rewritten.
-    fn untidy(&self, files: &Files) -> Vec<Vec<File>> {
-        let (mut alike, mut lists) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
-        for file in self.files.iter().filter(|file| !file.paths().any(|path| files.is_new(path))) {
+    /// Only small files of a size that earlier commits have left are joined, so a row is seldom rewritten.
+    pub(crate) fn chores(&self, files: &Files, uses_vectors: bool) -> Vec<Chore> {
+        let (mut alike, mut chores) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        for file in &self.files {
             let (rows, hidden) = (skip::rows(file), file.vector.as_ref().map(|vector| vector.descriptor.cardinality));
+            let is_old = !file.paths().any(|path| files.is_new(path));
             let is_small = file.size < SMALL && rows.is_none_or(|rows| (1..MOST_ROWS as u64 / 4).contains(&rows));
-            if hidden.zip(rows).is_some_and(|(hidden, rows)| is_mostly_deleted(hidden as u64, rows)) {
-                lists.push(vec![file.clone()]);
-            } else if is_small && file.marks.clustered_by.is_none() {
+            let is_hollow = hidden.zip(rows).is_some_and(|(hidden, rows)| is_mostly_deleted(hidden as u64, rows));
+            if is_hollow || (hidden.is_some() && !is_old && !uses_vectors) {
+                chores.push(Chore { paths: vec![file.path.clone()], is_compaction: is_old });
+            } else if is_old && is_small && file.marks.clustered_by.is_none() {
                 alike
                     .entry((&file.partition, (file.size >> 14).max(1).ilog(FAN_IN as u64)))
                     .or_default()
-                    .push(file.clone());
+                    .push(file.path.clone());
             }
         }
-        lists.extend(alike.values().flat_map(|files| files.chunks_exact(FAN_IN)).map(<[File]>::to_vec));
-        lists
+        let joined = alike.values().flat_map(|paths| paths.chunks_exact(FAN_IN));
+        chores.extend(joined.map(|paths| Chore { paths: paths.into(), is_compaction: true }));
+        chores
     }
 
-    /// Joins small files and purges those that are mostly deleted. It returns the paths that went and that came.
-    pub(crate) async fn compact(&mut self, desk: Desk<'_>) -> Result<HashSet<String>> {
-        let (columns, mut touched) = (self.layout.all(), HashSet::new());
-        for files in self.untidy(desk.files) {
-            let opened = desk.each(files.clone(), |file| desk.open(&self.layout, file, &columns)).await?;
-            let decode = move || {
-                let groups = opened.iter().flat_map(|file| file.groups().map(move |group| (file, group)));
-                groups.map(|(file, group)| file.piece(group)).collect()
-            };
-            let pieces = desk.files.workers.run(decode).await?;
-            let new = desk.write(&self.layout, pieces, Some(files[0].partition.clone())).await?;
-            self.files.retain(|file| files.iter().all(|old| old.path != file.path));
-            touched.extend(files.iter().chain(&new).map(|file| file.path.clone()));
-            self.files.extend(new);
-        }
+    /// Does a chore. If that is a compaction, it returns the paths that went and that came.
+    pub(crate) async fn rewrite(&mut self, desk: Desk<'_>, chore: &Chore) -> Result<Vec<String>> {
+        let files: Vec<_> = self.files.extract_if(.., |file| chore.paths.contains(&file.path)).collect();
+        let (columns, partition) = (self.layout.all(), files.first().map(|file| file.partition.clone()));
+        let opened = desk.each(files, |file| desk.open(&self.layout, file, &columns)).await?;
+        let decode = move || {
+            let groups = opened.iter().flat_map(|file| file.groups().map(move |group| (file, group)));
+            groups.filter(|(file, group)| file.rows(*group) > 0).map(|(file, group)| file.piece(group)).collect()
+        };
+        let new = desk.write(&self.layout, desk.files.workers.run(decode).await?, partition).await?;
+        let touched = chore.paths.iter().chain(new.iter().map(|file| &file.path)).filter(|_| chore.is_compaction);
+        let touched = touched.cloned().collect();
+        self.files.extend(new);
         Ok(touched)
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use deltalake_core::arrow::datatypes::DataType;
 use futures::stream::BoxStream;
+use landfall_core::cluster::Forkable;
 use landfall_core::names::{is_reserved, same, suggestion};
 use landfall_core::polars::prelude::DataFrame;
 use landfall_core::{Change, ColumnDef, Error, Part, RefusedRow, Result, Table, Transaction, Type, Value, Values};
@@ -17,33 +18,37 @@ use crate::desk::Desk;
 use crate::feed::Feed;
 use crate::field::{Field, Layout};
 use crate::files::{BOOKKEEPING, File, Files};
+use crate::fork::Role;
 use crate::log::{Commit, Version};
 use crate::part::{Method, Stored};
 
 pub(crate) struct DeltaTransaction {
-    table: DeltaTable,
-    base: Arc<Version>,
-    parts: HashMap<Part, Stored>,
-    files: Files,
+    pub table: DeltaTable,
+    pub base: Arc<Version>,
+    pub parts: HashMap<Part, Stored>,
+    pub files: Files,
     /// Only a writer has one.
     turn: Option<OwnedMutexGuard<()>>,
     /// The columns by which rows have been changed. There are none in a table with no key.
-    key: Option<Vec<usize>>,
+    pub key: Option<Vec<usize>>,
     /// Without it, readers of the change data feed take the changes from the files that came and went.
-    feed: Option<Feed>,
+    pub feed: Option<Feed>,
     /// Whether every file of the rows has been replaced.
-    is_overwritten: bool,
+    pub is_overwritten: bool,
+    /// The files that only went or came because they were compacted.
+    pub compacted: HashSet<String>,
+    pub role: Role,
 }
 
 fn name_of(part: Part) -> String {
     format!("{part:?}").to_lowercase()
 }
 
-fn folder_of(part: Part) -> String {
+pub(crate) fn folder_of(part: Part) -> String {
     if part == Part::Rows { String::new() } else { format!("{BOOKKEEPING}/{}/", name_of(part)) }
 }
 
-fn existing(parts: &mut HashMap<Part, Stored>, part: Part) -> Result<&mut Stored> {
+pub(crate) fn existing(parts: &mut HashMap<Part, Stored>, part: Part) -> Result<&mut Stored> {
     parts.get_mut(&part).ok_or_else(|| Error::internal(format!("there is no part {part:?}")))
 }
 
@@ -93,7 +98,22 @@ impl DeltaTransaction {
         };
         let parts = Part::ALL.into_iter().filter_map(stored).collect();
         let feed = base.definition.is_on("delta.enableChangeDataFeed").then(Feed::default);
-        Self { parts, table, base, files, turn, key: None, feed, is_overwritten: false }
+        Self {
+            parts,
+            table,
+            base,
+            files,
+            turn,
+            key: None,
+            feed,
+            is_overwritten: false,
+            compacted: HashSet::new(),
+            role: Role::Alone,
+        }
+    }
+
+    pub(crate) fn uses_vectors(&self, part: Part) -> bool {
+        part == Part::Rows && (self.table.deletion_vectors || self.base.definition.uses_vectors())
     }
 
     fn overwrite(&mut self) -> Result<()> {
@@ -109,7 +129,7 @@ impl DeltaTransaction {
     }
 
     /// Deletes the files that this transaction has made and since replaced.
-    async fn drop_replaced(&self, others: &[File]) {
+    pub(crate) async fn drop_replaced(&self, others: &[File]) {
         let files = self.parts.values().flat_map(|part| &part.files).chain(others);
         let live: HashSet<_> = files.flat_map(File::paths).collect();
         self.files.keep_only(|path| live.contains(path)).await;
@@ -117,6 +137,7 @@ impl DeltaTransaction {
 
     /// Makes changes that the table allows.
     async fn write(&mut self, table: &Table, changes: &[Change]) -> Result<()> {
+        let (uses_vectors, defers) = (self.uses_vectors(table.part), self.role.defers(table.part));
         let (stored, folder) = (existing(&mut self.parts, table.part)?, folder_of(table.part));
         let (desk, is_rows) = (Desk { files: &self.files, folder: &folder }, table.part == Part::Rows);
         let key = if is_rows { stored.layout.positions(&table.key).unwrap_or_default() } else { Vec::new() };
@@ -125,8 +146,7 @@ impl DeltaTransaction {
             self.feed = None;
         }
         let mut feed = self.feed.as_mut().filter(|_| is_rows);
-        let uses_vectors = is_rows && (self.table.deletion_vectors || self.base.definition.uses_vectors());
-        let method = Method { uses_vectors, keeps_preimages: feed.is_some() };
+        let method = Method { uses_vectors, defers, keeps_preimages: feed.is_some() };
         for run in changes.chunk_by(|a, b| !is_insert(a) && !is_insert(b)) {
             if let [Change::Insert(rows)] = run {
                 stored.insert(desk, rows).await?;
@@ -253,6 +273,10 @@ impl Transaction for DeltaTransaction {
         Vec::from_iter(Some(note).filter(|_| !new.is_empty()))
     }
 
+    fn forkable(&mut self) -> Option<&mut dyn Forkable> {
+        Some(self)
+    }
+
     async fn commit(mut self: Box<Self>) -> Result<()> {
         self.turn
             .as_ref()
@@ -262,9 +286,12 @@ impl Transaction for DeltaTransaction {
             Some((feed, rows)) => feed.finish(&self.files, rows, &key).await?,
             None => Vec::new(),
         };
-        let mut compacted = HashSet::new();
-        for (part, stored) in &mut self.parts {
-            compacted.extend(stored.compact(Desk { files: &self.files, folder: &folder_of(*part) }).await?);
+        for part in Part::ALL {
+            let (uses_vectors, desk) = (self.uses_vectors(part), Desk { files: &self.files, folder: &folder_of(part) });
+            let Some(stored) = self.parts.get_mut(&part) else { continue };
+            for chore in stored.chores(desk.files, uses_vectors) {
+                self.compacted.extend(stored.rewrite(desk, &chore).await?);
+            }
         }
         self.drop_replaced(&feed).await;
         let rows = self.parts.remove(&Part::Rows);
@@ -275,7 +302,7 @@ impl Transaction for DeltaTransaction {
                 .with(rows.as_ref().map(|rows| &*rows.layout), self.table.deletion_vectors)?,
             rows,
             parts: self.parts.drain().map(|(part, stored)| (name_of(part), stored.at_rest())).collect(),
-            compacted,
+            compacted: std::mem::take(&mut self.compacted),
             feed,
             key,
             is_overwritten: self.is_overwritten,

@@ -8,7 +8,6 @@ use deltalake_core::kernel::{DeletionVectorDescriptor, StorageType};
 use landfall_core::{Error, Result};
 use roaring::RoaringTreemap;
 use tokio::sync::OnceCell;
-use uuid::Uuid;
 
 use crate::files::{Files, Root};
 
@@ -41,13 +40,20 @@ impl Vector {
         writer.finalize().map_err(damaged)?;
         let vector = Self::new(DeletionVectorDescriptor {
             storage_type: StorageType::UuidRelativePath,
-            path_or_inline_dv: z85::encode(Uuid::new_v4()),
+            path_or_inline_dv: z85::encode(files.new_id()),
             offset: Some(written.offset),
             size_in_bytes: written.size_in_bytes,
             cardinality: written.cardinality,
         })?;
         files.add(vector.path().ok_or_else(|| Error::internal("a vector has no path"))?, bytes.into()).await?;
         Ok(Self { rows: Arc::new(rows.into()), ..vector })
+    }
+
+    /// One that hides the rows of two.
+    pub(crate) async fn union(&self, other: &Self, files: &Files) -> Result<Self> {
+        // One that has not been stored yet has its rows already.
+        let (own, others) = futures::try_join!(self.rows(&files.root), other.rows(&files.root))?;
+        Self::store(files, own | others).await
     }
 
     pub(crate) fn identity(&self) -> (&str, Option<i32>) {

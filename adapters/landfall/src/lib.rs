@@ -26,6 +26,7 @@
 //! | `sharepoint` | `SharePoint`, whose folders are object stores |
 //! | `odata` | `OData` and `Dataverse` as sources and sinks, and `Replica` |
 //! | `delta` | `DeltaTable`, a sink |
+//! | `cluster` | `cluster`, which shares a load into Delta among the executors of Apache Spark |
 //! | `finops` | `PackageImporter`, for Finance & Operations |
 //! | `triggers` | `Runner`, with schedules and webhooks |
 //! | `dashboard` | `Dashboard`, one HTML page on loads and imports |
@@ -39,11 +40,12 @@ mod spec;
 
 /// What the five traits exchange, for those who implement one.
 pub mod adapter {
+    pub use landfall_core::cluster::{Forkable, Share, SharedStore};
     pub use landfall_core::{
         Abilities, Access, Batch, ColumnBuilder, CompletedRead, DAY, Delivery, Extract, ExtractKind, Fault, Field,
         Horizon, Journal, Listing, Lookup, Mark, Origin, Plan, RefusedRow, Request, Reshaping, Resume, Revision,
-        SECOND, Scope, Staged, Survey, Table, TableName, Target, Transaction, Values, async_trait, convert_column,
-        futures, names, settings_text,
+        SECOND, Scope, Staged, Survey, Table, TableName, Target, Transaction, Values, async_trait, bytes,
+        convert_column, futures, names, settings_text,
     };
     #[cfg(feature = "folder")]
     pub use landfall_object_store::Revisions;
@@ -59,6 +61,9 @@ pub mod merge {
 
 pub use blocking::block_on;
 pub use input::{Input, Page};
+#[cfg(feature = "cluster")]
+#[doc(inline)]
+pub use landfall_cluster as cluster;
 pub use landfall_core::{
     Blanks, Case, Chained, Change, Code, ColumnDef, ColumnRule, ColumnSummary, ColumnWatermark, Current, Cursor,
     DateOrder, DecimalMark, Drift, DriftKind, Error, ErrorKind, Explanation, FORMAT, Failure, FileNote, KeyCase, Load,
@@ -116,6 +121,7 @@ pub use {
 #[doc = include_str!("../../../docs/merging.md")]
 #[doc = include_str!("../../../docs/odata.md")]
 #[doc = include_str!("../../../docs/replica.md")]
+#[doc = include_str!("../../../docs/scale.md")]
 #[doc = include_str!("../../../docs/service.md")]
 #[doc = include_str!("../../../docs/sharepoint.md")]
 struct Manual;

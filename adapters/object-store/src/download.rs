@@ -1,13 +1,14 @@
 //! Fetches one file, whole and in one version, and decodes it on the pipeline's workers.
 
-use std::io::Cursor;
+use std::io::{Cursor, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::Utc;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use landfall_core::{Batch, Error, Request, Result};
-use landfall_xlsx::{Batches, Format, ReadOptions};
+use landfall_xlsx::{Batches, Format, ReadOptions, Split};
 use object_store::{GetResult, GetResultPayload, ObjectMeta, ObjectStore, ObjectStoreExt};
 use tempfile::NamedTempFile;
 use tokio::io::AsyncWriteExt;
@@ -42,6 +43,25 @@ pub(crate) async fn fetch(store: &dyn ObjectStore, listed: &ObjectMeta) -> Resul
 }
 
 impl File {
+    async fn range(&self, range: Range<u64>) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        match &self.location {
+            _ if range.is_empty() => {}
+            Location::Local(path) => {
+                let mut file = std::fs::File::open(path).map_err(unreadable)?;
+                file.seek(SeekFrom::Start(range.start))
+                    .and_then(|_| file.read_exact(&mut bytes))
+                    .map_err(unreadable)?;
+            }
+            Location::Store(store, listed) => {
+                let fetched = store.get_range(&listed.location, range).await.map_err(unreadable)?;
+                check_unchanged(fetched.len() == bytes.len())?;
+                bytes = fetched.into();
+            }
+        }
+        Ok(bytes)
+    }
+
     async fn check_unchanged(&self) -> Result<()> {
         check_unchanged(match &self.location {
             Location::Local(path) => local_etag(&tokio::fs::metadata(path).await.map_err(unreadable)?) == self.etag,
@@ -76,6 +96,25 @@ impl Reader {
         self.decode(async move { reader.open(file).await })
     }
 
+    /// The batches of one split. Its bytes are fetched by the thread that decodes them.
+    pub(crate) fn split_batches(self: &Arc<Self>, file: File, split: Split) -> BoxStream<'static, Result<Batch>> {
+        let reader = self.clone();
+        self.decode(async move {
+            reader.let_settle(&file).await;
+            let (runtime, fetched) = (tokio::runtime::Handle::current(), file.clone());
+            let fetch = move |range| runtime.block_on(fetched.range(range));
+            Ok((split.read(fetch, &reader.options, &reader.request.needed), Some(file)))
+        })
+    }
+
+    /// Text has no end mark. An upload to a store appears whole, but a local file grows.
+    async fn let_settle(&self, file: &File) {
+        let age = (Utc::now() - file.modified).abs().to_std().unwrap_or_default();
+        if Format::of(&file.name).unwrap_or(Format::Text) == Format::Text && age < self.settle {
+            tokio::time::sleep(self.settle - age).await;
+        }
+    }
+
     async fn open(&self, file: File) -> Result<(Batches, Option<File>)> {
         let (name, options, needed) = (&file.name, &self.options, &self.request.needed);
         let format = Format::of(name).unwrap_or(Format::Text);
@@ -95,11 +134,7 @@ impl Reader {
                 }
             },
         };
-        // Text has no end mark. An upload to a store appears whole, but a local file grows.
-        let age = (Utc::now() - file.modified).abs().to_std().unwrap_or_default();
-        if format == Format::Text && age < self.settle {
-            tokio::time::sleep(self.settle - age).await;
-        }
+        self.let_settle(&file).await;
         Ok((landfall_xlsx::read(name, local, options, needed), Some(file)))
     }
 }

@@ -16,7 +16,7 @@ use futures::stream::{self, BoxStream, StreamExt};
 use landfall_core::{
     Batch, Code, Error, Extract, ExtractKind, FileNote, Listing, Origin, Request, Result, Revision, Source,
 };
-use landfall_xlsx::{Format, ReadOptions};
+use landfall_xlsx::{Format, ReadOptions, Split};
 use object_store::ObjectStore;
 use object_store::path::Path;
 
@@ -226,7 +226,11 @@ impl Source for Folder {
         for file in &std::mem::take(&mut walk.files) {
             if Format::of(&file.name) != Some(Format::Zip) {
                 let origin = Origin::file(&file.name, file.modified, &file.etag);
-                extracts.push(extract(origin, time(&file.name, None), reader.batches(file.clone())));
+                let batches = match request.split_bytes.and_then(|bytes| Split::all(&file.name, file.size, bytes)) {
+                    Some(splits) => splits.into_iter().map(|split| reader.split_batches(file.clone(), split)).collect(),
+                    None => vec![reader.batches(file.clone())],
+                };
+                extracts.extend(batches.into_iter().map(|it| extract(origin.clone(), time(&file.name, None), it)));
                 continue;
             }
             let archive = Archive::new(file.clone());

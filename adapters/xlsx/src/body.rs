@@ -64,11 +64,16 @@ pub(crate) struct Body {
 }
 
 /// Whether it is the line of dashes that database tools put under a header.
-fn is_rule(row: &[Value<'_>]) -> bool {
+pub(crate) fn is_rule(row: &[Value<'_>]) -> bool {
     let is_dashes =
         |cell: &Value<'_>| matches!(cell, Value::Text(text) if text.bytes().all(|byte| b"-=+ ".contains(&byte)));
     row.iter().all(is_dashes)
         && row.iter().any(|cell| cell.to_string().contains("--") || cell.to_string().contains("=="))
+}
+
+#[inline]
+pub(crate) fn may_be_footer(row: &[Value<'_>]) -> bool {
+    matches!(row.first(), Some(Value::Text(text)) if starts_footer(text))
 }
 
 fn text_of(row: &[Value<'_>]) -> String {
@@ -91,8 +96,7 @@ impl Body {
         if std::mem::take(&mut self.is_first) && is_rule(row) {
             return;
         }
-        let may_be_footer = || matches!(row.first(), Some(Value::Text(text)) if starts_footer(text));
-        if self.totals.is_plain(row) && !may_be_footer() {
+        if self.totals.is_plain(row) && !may_be_footer(row) {
             while !self.waiting.is_empty() {
                 self.settle_first(false);
             }

@@ -24,6 +24,8 @@ mod options;
 mod parquet;
 mod position;
 mod rejects;
+mod signature;
+mod split;
 mod text;
 mod totals;
 mod workbook;
@@ -34,11 +36,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use bytes::Bytes;
 use landfall_core::{Batch, Error, Result};
 
+use self::signature::{LEADING, bare_start, is_json, is_markup, is_web_archive, is_workbook};
+
 pub use archive::{Member, Zip};
 pub use export::{Exported, export};
 pub use labels::identifies;
 pub use options::{Header, Limits, Quote, ReadOptions, ShortRows};
 pub use rejects::rejects_workbook;
+pub use split::Split;
 
 const PACKED: [&str; 6] = ["xlsx", "xlsm", "xlsb", "xls", "ods", "parquet"];
 const DELIMITED: [&str; 4] = ["csv", "tsv", "txt", "dat"];
@@ -145,33 +150,25 @@ fn open_plain(
     needed: header::Needed,
 ) -> Result<Batches> {
     let size = file.seek(SeekFrom::End(0)).map_err(unreadable)?;
-    let start = leading(&mut file, 1024)?;
+    let start = leading(&mut file, LEADING as u64)?;
     let is_parquet = start.starts_with(b"PAR1") && !DELIMITED.contains(&extension);
-    let is_workbook = start.starts_with(b"PK\x03\x04") || start.starts_with(workbook::COMPOUND_FILE);
+    let is_workbook = is_workbook(&start);
     if is_parquet || is_workbook {
         options.limits.check_file_size(size)?;
         let bytes = Bytes::from(leading(&mut file, size)?);
         return if is_parquet {
-            parquet::read(bytes, &options.limits)
+            parquet::read(bytes, &options.limits, |_| true)
         } else {
             workbook::read(workbook::Book::open(bytes, options.limits)?, &options, &needed)
         };
     }
-    let text =
-        String::from_utf8_lossy(&start).replace(['\0', '\u{feff}', '\u{fffd}'], "").trim_start().to_ascii_lowercase();
-    let tags =
-        ["<!doctype", "<!--", "<html", "<?xml", "<table", "<meta", "<head", "<style", "<body", "<div", "<workbook"];
-    let is_markup = tags.iter().any(|tag| text.starts_with(tag)) || (text.starts_with('<') && text.contains("<table"));
-    let is_json = text
-        .trim_start_matches(|c: char| c == '[' || c.is_whitespace())
-        .strip_prefix('{')
-        .is_some_and(|rest| rest.trim_start().starts_with('"'));
+    let text = bare_start(&start);
     match extension {
         _ if size == 0 => Err(Error::input("it is empty, or is still being written")),
-        _ if text.starts_with("mime-version") => {
+        _ if is_web_archive(&text) => {
             Err(Error::input("it is a web archive, whatever its name says; open it in Excel and save it as xlsx"))
         }
-        _ if is_markup => {
+        _ if is_markup(&text) => {
             // Its text is held beside its cells, which have at most as much again.
             options.limits.check_memory(size.saturating_mul(2))?;
             let encoding = options.named_encoding()?.or_else(|| encoding::declared_in_markup(&text));
@@ -181,7 +178,7 @@ fn open_plain(
         "xlsx" | "xlsm" | "xlsb" | "ods" | "parquet" => {
             Err(Error::input(format!("it is not {extension}, or is damaged")))
         }
-        _ if is_json || JSON.contains(&extension) => {
+        _ if is_json(&text) || JSON.contains(&extension) => {
             json::read(text::Text::open(file, options.named_encoding()?)?, options.limits)
         }
         _ => delimited::read(text::Text::open(file, options.named_encoding()?)?, options, &needed),

@@ -1,12 +1,14 @@
 //! Parquet files, a row group at a time.
 
 use std::io::Cursor;
+use std::ops::Range;
 
 use bytes::Bytes;
 use landfall_core::{Batch, Error, Result};
 use polars::prelude::{DataFrame, ParallelStrategy, ParquetReader, PolarsError, SerReader};
 use rayon::prelude::*;
 
+use crate::split::{Fetch, Split};
 use crate::{Batches, Limits};
 
 /// About the bytes that a row takes while it is merged, and that a cell takes once it is decoded.
@@ -19,7 +21,33 @@ fn damaged(cause: PolarsError) -> Error {
     Error::input("it is damaged, or is still being written").caused_by(cause)
 }
 
-pub(crate) fn read(bytes: Bytes, limits: &Limits) -> Result<Batches> {
+/// The row groups that start in a split, from only their bytes and the footer.
+pub(crate) fn read_split(split: &Split, mut fetch: Fetch, limits: &Limits) -> Result<Batches> {
+    const TAIL: u64 = 8;
+    limits.check_file_size(split.size)?;
+    // The pages that are never written take no memory.
+    let mut bytes = vec![0; split.size as usize];
+    let mut fill = |bytes: &mut [u8], range: Range<u64>| {
+        let place =
+            bytes.get_mut(range.start as usize..range.end as usize).ok_or_else(|| Error::input("it is damaged"))?;
+        fetch(range).map(|fetched| place.copy_from_slice(&fetched))
+    };
+    let tail = split.size.saturating_sub(TAIL);
+    fill(&mut bytes, tail..split.size)?;
+    let length = bytes[tail as usize..].first_chunk().copied().map_or(0, u32::from_le_bytes);
+    fill(&mut bytes, tail.saturating_sub(length.into())..tail)?;
+    let metadata = ParquetReader::new(Cursor::new(&bytes[..])).get_metadata().map_err(damaged)?.clone();
+    let own = split.bytes.clone();
+    let is_own = move |group: &Range<u64>| own.contains(&group.start);
+    let groups = metadata.row_groups.iter().map(|group| group.full_byte_range()).filter(&is_own);
+    if let Some(range) = groups.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)) {
+        fill(&mut bytes, range)?;
+    }
+    read(bytes.into(), limits, is_own)
+}
+
+/// Reads the row groups whose bytes are wanted.
+pub(crate) fn read(bytes: Bytes, limits: &Limits, is_wanted: impl Fn(&Range<u64>) -> bool) -> Result<Batches> {
     let limits = *limits;
     let open = move || ParquetReader::new(Cursor::new(bytes.clone())).read_parallel(ParallelStrategy::None);
     let metadata = open().get_metadata().map_err(damaged)?.clone();
@@ -35,21 +63,21 @@ pub(crate) fn read(bytes: Bytes, limits: &Limits) -> Result<Batches> {
         .check_memory(tallest.saturating_mul(ROW_SIZE))
         .map_err(|error| error.at(format!("a group of {tallest} rows")))?;
 
-    let mut heights = Vec::new();
+    let (mut slices, mut first) = (Vec::new(), 0);
     for group in &metadata.row_groups {
         // A group that would take more than a quarter of the memory is read in slices.
         let size = group.total_byte_size().saturating_add(group.num_rows().saturating_mul(columns * CELL_SIZE));
         let step = group.num_rows().div_ceil(size.div_ceil((limits.memory as usize / 4).max(1)).max(1)).max(1);
         let chunks = group.parquet_columns().iter().map(|column| column.uncompressed_size().max(0) as u64);
         limits.check_memory(chunks.max().unwrap_or(0))?;
-        heights.extend((0..group.num_rows()).step_by(step).map(|start| step.min(group.num_rows() - start)));
+        let starts = (0..group.num_rows()).step_by(step).filter(|_| is_wanted(&group.full_byte_range()));
+        slices.extend(starts.map(|start| (first + start, step.min(group.num_rows() - start))));
+        first += group.num_rows();
     }
-    heights.extend(heights.is_empty().then_some(0));
+    slices.extend(slices.is_empty().then_some((0, 0)));
     let fields: Vec<_> = (0..metadata.schema().fields().len()).collect();
-    let (mut next_row, mut unpacked) = (0, 0);
-    let groups = heights.into_iter().flat_map(move |height| {
-        let first = next_row;
-        next_row += height;
+    let mut unpacked = 0;
+    let groups = slices.into_iter().flat_map(move |(first, height)| {
         let decode = |fields: &[usize]| {
             let mut reader = open().with_slice(Some((first, height))).with_projection(Some(fields.into()));
             reader.set_metadata(metadata.clone());

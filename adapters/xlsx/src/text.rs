@@ -1,8 +1,8 @@
 //! A file's bytes as text, a stretch at a time.
 
-use std::io::Read;
+use std::io::{Cursor, Read};
 
-use encoding_rs::{Decoder, DecoderResult, Encoding};
+use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 use landfall_core::{Error, Result};
 
 use crate::{Input, encoding, unreadable};
@@ -23,6 +23,13 @@ impl Text {
     pub(crate) fn open(mut file: Box<dyn Input>, named: Option<&'static Encoding>) -> Result<Self> {
         let encoding = encoding::of(&mut *file, named)?;
         Ok(Self { file, decoder: encoding.new_decoder(), buffer: String::new(), start: 0, is_all: false })
+    }
+
+    /// Some lines of a file that is taken to be UTF-8. Only at its start can they have a byte-order mark.
+    pub(crate) fn of_utf8(bytes: Vec<u8>, is_start: bool) -> Self {
+        let decoder =
+            if is_start { UTF_8.new_decoder_with_bom_removal() } else { UTF_8.new_decoder_without_bom_handling() };
+        Self { file: Box::new(Cursor::new(bytes)), decoder, buffer: String::new(), start: 0, is_all: false }
     }
 
     pub(crate) fn encoding(&self) -> &'static Encoding {

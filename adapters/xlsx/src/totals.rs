@@ -209,12 +209,55 @@ impl Totals {
     pub(crate) fn is_plain(&self, row: &[Value<'_>]) -> bool {
         let filled = || row.iter().filter(|cell| is_filled(cell));
         let count = filled().count();
-        let is_sparse = count <= 2
-            && (2 * count <= self.columns.len()
-                || matches!(row, [Value::Text(text)] if labels::row_count(text).is_some()));
         let has_only_figures = || count < self.columns.len() && filled().all(is_figure) && self.lacking(row) > 0;
         let closes_group = || count < self.columns.len() && self.closes_group(row);
-        !is_sparse && !has_only_figures() && !closes_group() && !row.iter().any(is_labelled)
+        !self.is_sparse(row, count) && !has_only_figures() && !closes_group() && !row.iter().any(is_labelled)
+    }
+
+    /// Of a row with so many filled cells.
+    #[inline]
+    fn is_sparse(&self, row: &[Value<'_>], count: usize) -> bool {
+        count <= 2
+            && (2 * count <= self.columns.len()
+                || matches!(row, [Value::Text(text)] if labels::row_count(text).is_some()))
+    }
+
+    /// Whether a row [is plain](Self::is_plain) whatever the rows before the one above it are.
+    pub(crate) fn is_plain_anywhere(&self, row: &[Value<'_>], above: &[Value<'_>]) -> bool {
+        let count = row.iter().filter(|cell| is_filled(cell)).count();
+        let has_word = || row.iter().any(|cell| is_filled(cell) && !is_figure(cell));
+        let is_whole = count == self.columns.len();
+        !self.is_sparse(row, count)
+            && !row.iter().any(is_labelled)
+            && (is_whole || (!self.may_close_group(row, above) && has_word()))
+    }
+
+    /// Whether a row is data whatever the rows before the one above it are, if a plain row follows.
+    pub(crate) fn is_data_anywhere(&self, row: &[Value<'_>], above: &[Value<'_>]) -> bool {
+        if self.is_plain_anywhere(row, above) {
+            return true;
+        }
+        let label = row.iter().filter_map(label).max();
+        // Beside a label, a word only names the row if the others do not all have it.
+        let is_own =
+            |at: usize| above.get(at).is_some_and(|above| is_filled(above) && *above != row[at]) && !is_clock(&row[at]);
+        let is_name = |(at, cell): (usize, &Value<'_>)| {
+            is_filled(cell) && !is_labelled(cell) && !is_figure(cell) && (label.is_none() || is_own(at))
+        };
+        label <= Some(Label::Partial) && row.iter().enumerate().any(is_name) && !self.may_close_group(row, above)
+    }
+
+    /// Whether some rows before the one above it would make it [close a group](Self::closes_group).
+    fn may_close_group(&self, row: &[Value<'_>], above: &[Value<'_>]) -> bool {
+        let Some(first) = row.first() else { return false };
+        // An id that the row above has too is not the sum of the ids.
+        let has_id = self.columns[0].identifies && first.as_figure()[0].is_some_and(|id| id > 0.0);
+        let is_nameless = !is_filled(first) || (Some(first) == above.first() && !has_id);
+        let cells = || row.iter().zip(&self.columns).filter(|(cell, _)| is_filled(cell));
+        is_nameless
+            && cells().count() < self.columns.len()
+            && !cells().skip(1).any(|(_, column)| column.identifies)
+            && row.iter().any(is_figure)
     }
 
     /// Whether a row with no name of its own has the sums of several rows above, as `North,,30` may.

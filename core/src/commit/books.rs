@@ -1,19 +1,24 @@
 //! The ledger, the checkpoint and the load log.
 
+use std::sync::Arc;
+
+use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 use hashbrown::HashMap;
 use polars::prelude::DataFrame;
+use serde::{Deserialize, Serialize};
 
 use super::{OpenTable, rejects, retry, verify};
-use crate::ingest::prints::Prints;
+use crate::config::Context;
 use crate::ingest::{ReadExtract, StagedGroup, identity};
 use crate::names::CURSOR;
 use crate::plan::Recorded;
 use crate::report::by_file;
+use crate::round::Round;
 use crate::stage::learn;
 use crate::store::format::{Checkpoint, TABLE_STATE, checkpoint_name};
-use crate::store::records::{LoadRow, PrintRow, Record};
-use crate::store::rejects::Places;
+use crate::store::records::LoadRow;
+use crate::store::{Chores, Widen};
 use crate::{Access, Change, Code, Error, Part, Report, Result, Snapshot, Watermark, frames};
 
 /// The most files or notes of a kind that the load log keeps for one run.
@@ -21,12 +26,36 @@ const LOGGED: usize = 100;
 /// The same for the files that are left out, which an idle run would list each time.
 const LOGGED_LEFT_OUT: usize = 5;
 
+/// Resolves the rejects that a run has not seen again, and tries those that were refused in load `due_from` or later.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Settle {
+    seen: rejects::Seen,
+    due_from: Option<i64>,
+}
+
+#[async_trait]
+impl Round for Settle {
+    const NAME: &str = "settle rejects";
+    type Site = OpenTable;
+    type Input = ();
+    type Output = Report;
+
+    async fn task(self: Arc<Self>, _: &Context, table: &mut OpenTable, (): ()) -> Result<Report> {
+        rejects::resolve_rest(table, &self.seen).await?;
+        match self.due_from {
+            Some(from) => retry::retry(table, from).await,
+            None => Ok(Report::default()),
+        }
+    }
+}
+
 impl OpenTable {
     /// Makes the table and the books ready for a group that will be loaded, and takes up all but its rows.
     pub(crate) async fn begin_group(&mut self, group: &StagedGroup) -> Result<Report> {
         if self.recorded.state.layout.is_none() && !self.recorded.schema.exists {
             self.journal_creation();
         }
+        Widen::run(&self.context, &mut self.store, &self.recorded.schema, &group.schema).await?;
         self.store.define(&self.recorded.schema, &group.schema).await?;
         let config = self.context.config.clone();
         let Recorded { state, checkpoint, schema, ledger } = &mut self.recorded;
@@ -76,10 +105,9 @@ impl OpenTable {
             report.outcomes.filtered += read.filtered;
             report.placeholders += read.plans.iter().map(|plan| plan.placeholders).sum::<u64>();
             report.outcomes.unchanged += extract.already_loaded;
-            for staged in &extract.rejects {
-                rejects::store_staged(self, staged, &mut report).await?;
-            }
         }
+        let rejects = group.extracts.iter().flat_map(|extract| extract.rejects.clone()).collect();
+        report.absorb(rejects::StoreRejects::run(self, rejects).await?);
         Ok(report)
     }
 
@@ -113,50 +141,12 @@ impl OpenTable {
         self.save_prints(&files, Some(load_id)).await
     }
 
-    /// Stores the prints of files whose rows are in the table. `loaded_in` is this load, if it has merged them.
-    pub(crate) async fn save_prints(&mut self, files: &[&ReadExtract], loaded_in: Option<i64>) -> Result<()> {
-        let appends = !self.context.config.shape.layout().is_keyed;
-        let has_rejects =
-            |source: &&str| appends && self.recorded.ledger.get(source).is_some_and(|file| file.rejected > 0);
-        let sources = files.iter().map(|read| &*read.source).filter(has_rejects).collect();
-        let rejected = self.store.open_places(sources, loaded_in).await?;
-        let load_id = self.recorded.load_id();
-        let (mut rows, mut bytes) = (Vec::new(), 0);
-        for read in files.iter().filter(|read| !read.has_stored_prints) {
-            let row =
-                |piece: usize, prints| PrintRow { source: read.source.clone(), piece: piece as u64, load_id, prints };
-            // An appended row stays in the table, so its print stays too.
-            let mut piece = if appends && read.comparison.is_some() { read.stored_pieces } else { 0 };
-            let outdated: Vec<_> = (piece..read.stored_pieces).map(|piece| row(piece, Vec::new())).collect();
-            if !outdated.is_empty() {
-                self.store.write(&PrintRow::table(), &[Change::Delete(PrintRow::to_frame(&outdated)?)]).await?;
-            }
-            for (index, pooled) in read.contents.iter().flat_map(|contents| &contents.prints).enumerate() {
-                let mut prints = Prints::decode(&pooled.get(&self.context.pool)?)?;
-                match appends {
-                    true => keep_new(&mut prints, read.unedited(index), rejected.get(&read.source)),
-                    false => date(&mut prints, read.unedited(index), read.origin.as_of.timestamp_micros()),
-                }
-                if piece == 0 || !prints.lines.is_empty() {
-                    prints.lines.clear();
-                    rows.push(row(piece, prints.encode()));
-                    bytes += rows[rows.len() - 1].prints.len();
-                    piece += 1;
-                }
-                if bytes > self.context.config.partition_bytes() {
-                    self.store.put(&std::mem::take(&mut rows)).await?;
-                    bytes = 0;
-                }
-            }
-        }
-        self.store.put(&rows).await
-    }
-
     /// Settles the rejects, tries those again that were refused in load `due_from` or later, and completes the report.
     pub(crate) async fn settle(&mut self, due_from: Option<i64>, report: &mut Report) -> Result<()> {
-        rejects::resolve_rest(self).await?;
-        if let Some(from) = due_from {
-            report.absorb(retry::retry(self, from).await?);
+        let seen = std::mem::take(&mut self.rejects.seen);
+        if self.recorded.has_open_rejects() && (due_from.is_some() || !seen.is_empty()) {
+            let retried = self.context.clone().run(Settle { seen, due_from }, self, vec![()]).await?;
+            retried.into_iter().for_each(|retried| report.absorb(retried));
         }
         let summary = rejects::summarise(self).await?;
         report.open_rejects = summary.open;
@@ -192,7 +182,8 @@ impl OpenTable {
         ledger.save(&mut self.store).await?;
         self.store.put(&[load_row(report, self.context.started, (config.tuning.clock.0)())]).await?;
         self.store.set_state(&checkpoint_name(&config.name), checkpoint).await?;
-        self.store.set_state(TABLE_STATE, state).await
+        self.store.set_state(TABLE_STATE, state).await?;
+        Chores::run(&self.context, &mut self.store).await
     }
 
     /// Says in the report if nothing has come for longer than `expect_every`.
@@ -221,21 +212,6 @@ impl OpenTable {
         let passed = self.store.scan_where(&part, &part.names(), passed).await?;
         self.store.write(&part, &[Change::Delete(passed)]).await
     }
-}
-
-/// Leaves the prints of the rows that this load has appended.
-fn keep_new(prints: &mut Prints, unedited: Option<&HashMap<u64, i64>>, rejected: Option<&Places>) {
-    if unedited.is_some() || rejected.is_some() {
-        let sheet = prints.sheet.clone();
-        let is_rejected = |line| rejected.is_some_and(|places| places.has_line(Some(&sheet), line));
-        prints.retain(|line| !unedited.is_some_and(|lines| lines.contains_key(&line)) && !is_rejected(line));
-    }
-}
-
-/// Gives each print the time at which its row was first seen as it is.
-fn date(prints: &mut Prints, unedited: Option<&HashMap<u64, i64>>, now: i64) {
-    prints.seen =
-        prints.lines.iter().map(|line| unedited.and_then(|lines| lines.get(line)).map_or(now, |seen| *seen)).collect();
 }
 
 /// Stores how a group spells its values, and says where that contradicts the earlier extracts.

@@ -5,8 +5,10 @@
 
 mod books;
 mod erase;
+mod fork;
 mod hints;
 mod journal;
+mod prints;
 mod protocol;
 mod rebuild;
 pub(crate) mod rejects;
@@ -19,7 +21,9 @@ mod writer;
 
 use std::sync::Arc;
 
+pub(crate) use self::books::Settle;
 pub(crate) use self::hints::Hints;
+pub(crate) use self::prints::SavePrints;
 use self::protocol::Protocol;
 pub(crate) use self::rebuild::Rebuild;
 use self::rejects::RejectLog;

@@ -3,16 +3,22 @@
 //! A reject notes the last load that rejected it. At the end of a run, one scan resolves the others of each extract
 //! that was read whole, so no list of them is kept in memory.
 
+use std::sync::Arc;
+
+use async_trait::async_trait;
 use hashbrown::{HashMap, HashSet};
 use polars::prelude::DataFrame;
+use serde::{Deserialize, Serialize};
 
 use super::OpenTable;
 use super::writer::{BLAMED, REASON};
 use crate::batch::Line;
+use crate::config::Context;
 use crate::ingest::{BATCH, StagedGroup};
 use crate::names::{AS_OF, CURSOR, DELETED, FILE, KEY, LINE, SHEET, VERSION, cell_address, is_reserved, same};
 use crate::plan::REFUSED_ROWS;
-use crate::spill::PooledFrame;
+use crate::round::Round;
+use crate::spill::{Parcel, PooledFrame};
 use crate::stage::digest;
 use crate::store::format::RejectSummary;
 use crate::store::records::{Record, RejectRow};
@@ -27,22 +33,34 @@ pub(super) const CHUNK: usize = 8192;
 #[derive(Debug, Default)]
 pub(super) struct RejectLog {
     pub has_changed: bool,
-    /// The sources that were read whole.
-    whole: HashSet<String>,
-    /// Whether all the kept rows that staging had rejected were staged again.
-    has_replayed: bool,
+    pub seen: Seen,
     /// The places of the open rejects of the pipeline's queries, once they are needed.
     of_queries: Option<Places>,
     /// The source, place and [`KEY`] of the open rejects of its deliveries, once they are needed.
     of_deliveries: Option<DataFrame>,
 }
 
+/// The rejects that a run would have met again, if they were still there.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Seen {
+    /// The sources that were read whole.
+    whole: HashSet<String>,
+    /// Whether all the kept rows that staging had rejected were staged again.
+    has_replayed: bool,
+}
+
+impl Seen {
+    pub(super) fn is_empty(&self) -> bool {
+        self.whole.is_empty() && !self.has_replayed
+    }
+}
+
 pub(crate) fn note_whole(table: &mut OpenTable, source: &str) {
-    table.rejects.whole.insert(source.into());
+    table.rejects.seen.whole.insert(source.into());
 }
 
 pub(crate) fn note_replayed(table: &mut OpenTable) {
-    table.rejects.has_replayed = true;
+    table.rejects.seen.has_replayed = true;
 }
 
 /// Stores rejects, and lists them in a report. One that is stored just so keeps the load that first rejected it.
@@ -69,12 +87,35 @@ pub(super) async fn store(table: &mut OpenTable, mut rejects: Vec<RejectRow>, re
 }
 
 /// Stores the rejects that staging has made.
-pub(super) async fn store_staged(table: &mut OpenTable, rejects: &PooledFrame, report: &mut Report) -> Result<()> {
-    let rejects = rejects.get(&table.context.pool)?;
-    for start in (0..rejects.height()).step_by(CHUNK) {
-        store(table, RejectRow::from_frame(&rejects.slice(start as i64, CHUNK))?, report).await?;
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StoreRejects;
+
+impl StoreRejects {
+    pub(super) async fn run(table: &mut OpenTable, rejects: Vec<Parcel<PooledFrame>>) -> Result<Report> {
+        let (context, mut report) = (table.context.clone(), Report::default());
+        let shares = context.deal(rejects, |rejects| rejects.bytes).await?;
+        context.run(Self, table, shares).await?.into_iter().for_each(|stored| report.absorb(stored));
+        Ok(report)
     }
-    Ok(())
+}
+
+#[async_trait]
+impl Round for StoreRejects {
+    const NAME: &str = "store rejects";
+    type Site = OpenTable;
+    type Input = Vec<Parcel<PooledFrame>>;
+    type Output = Report;
+
+    async fn task(self: Arc<Self>, context: &Context, table: &mut OpenTable, parcels: Self::Input) -> Result<Report> {
+        let mut report = Report::default();
+        for rejects in Parcel::open_all(parcels, &context.pool).await? {
+            let rejects = rejects.get(&context.pool)?;
+            for start in (0..rejects.height()).step_by(CHUNK) {
+                store(table, RejectRow::from_frame(&rejects.slice(start as i64, CHUNK))?, &mut report).await?;
+            }
+        }
+        Ok(report)
+    }
 }
 
 /// Stores staged rows that were not written, which have their reasons, and counts them by source.
@@ -222,9 +263,9 @@ async fn resolve_delivered(table: &mut OpenTable, loaded: &DataFrame) -> Result<
 }
 
 /// Resolves what the extracts that were read whole did not reject again.
-pub(super) async fn resolve_rest(table: &mut OpenTable) -> Result<()> {
-    let RejectLog { whole, has_replayed, .. } = &table.rejects;
-    if !table.recorded.has_open_rejects() || (whole.is_empty() && !has_replayed) {
+pub(super) async fn resolve_rest(table: &mut OpenTable, seen: &Seen) -> Result<()> {
+    let Seen { whole, has_replayed } = seen;
+    if seen.is_empty() {
         return Ok(());
     }
     let load_id = table.recorded.load_id();

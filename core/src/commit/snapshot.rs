@@ -2,6 +2,7 @@
 
 use chrono::{DateTime, Utc};
 use polars::prelude::DataFrame;
+use serde::{Deserialize, Serialize};
 
 use super::OpenTable;
 use crate::config::Config;
@@ -15,14 +16,14 @@ use crate::{Change, Part, Result, Snapshots, Type, frames};
 const ALWAYS_ALLOWED: usize = 10;
 
 /// Extracts that are the whole table at one time.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct WholeTable {
     pub time: DateTime<Utc>,
     pub name: String,
     /// A file's id in the ledger, which it keeps when it is renamed.
     pub source: String,
     /// Why its absences cannot be trusted, if they cannot.
-    pub doubt: Option<&'static str>,
+    pub doubt: Option<String>,
     /// The names by which `accept` can let it past the brake.
     pub known_as: Vec<String>,
 }
@@ -89,7 +90,7 @@ impl WholeTable {
     }
 
     pub(crate) fn doubt_note(&self) -> Option<String> {
-        self.doubt.map(|doubt| format!("{}: no key is taken to be absent, because {doubt}", self.name))
+        self.doubt.as_ref().map(|doubt| format!("{}: no key is taken to be absent, because {doubt}", self.name))
     }
 
     /// Why it is refused, if it would delete too much.

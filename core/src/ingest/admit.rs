@@ -1,6 +1,7 @@
 //! Decides which extracts belong to the pipeline, and what they show together of its columns' names and types.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::read::{ReadExtract, Section};
 use crate::config::{Config, OnDrift};
@@ -12,9 +13,10 @@ use crate::{Code, Error, Plan, Result, Target};
 /// An extract, by name, and why it is refused.
 pub(crate) type Refusal = (String, Error);
 
-pub(crate) fn plans(config: &Config, read: &ReadExtract, target: &Target) -> Result<Vec<Plan>> {
-    let plan =
-        |section: &Section| config.stager.plan(&section.survey, target).map_err(|error| on_sheet(error, section));
+pub(crate) fn plans(config: &Config, read: &ReadExtract, target: &Target) -> Result<Vec<Arc<Plan>>> {
+    let plan = |section: &Section| {
+        config.stager.plan(&section.survey, target).map(Arc::new).map_err(|error| on_sheet(error, section))
+    };
     let mut plans = read.sections.iter().map(plan).collect::<Result<Vec<_>>>()?;
     plans.shrink_to_fit();
     Ok(plans)
@@ -28,10 +30,11 @@ pub(crate) fn on_sheet(error: Error, section: &Section) -> Error {
 }
 
 /// An extract's plans, unless staging will refuse it. It then has no say in the others' names and types.
-fn probe(config: &Config, read: &ReadExtract, probe: &Target) -> Option<Vec<Plan>> {
+fn probe(config: &Config, read: &ReadExtract, probe: &Target) -> Option<Vec<Arc<Plan>>> {
     let shape = &config.shape;
     let needed = || shape.key.iter().filter(|part| !shape.is_optional(part)).chain(&shape.latest_by);
-    let has_needed = |plan: &Plan| plan.transformed || needed().all(|part| plan.names().any(|name| same(name, part)));
+    let has_needed =
+        |plan: &Arc<Plan>| plan.transformed || needed().all(|part| plan.names().any(|name| same(name, part)));
     plans(config, read, probe).ok().filter(|plans| plans.iter().all(has_needed))
 }
 
@@ -103,7 +106,7 @@ fn stray(new: &[&String]) -> Error {
 }
 
 /// Refuses a file whose delete markers would load as rows, because `deleted_when` is a little off its header.
-fn misnamed_marker(config: &Config, target: &Target, plans: &[Plan]) -> Option<Error> {
+fn misnamed_marker(config: &Config, target: &Target, plans: &[Arc<Plan>]) -> Option<Error> {
     let marker = config.tuning.deleted_when.as_ref().filter(|name| !target.conventions.contains_key(&fold(name)))?;
     let plan = plans.iter().find(|plan| !plan.transformed && !plan.names().any(|name| same(name, marker)))?;
     let bare = |name: &str| names::loose(name).replace(' ', "");
@@ -136,8 +139,8 @@ pub(crate) fn admit(
     for read in reads {
         let plans = probe(config, &read, &spelling).unwrap_or_default();
         // The oldest spelling of a header names its column.
-        plans.iter().flat_map(Plan::names).for_each(|name| spelling.spellings.add(name));
-        let headers: Headers = plans.iter().flat_map(Plan::names).map(|name| fold(name)).collect();
+        plans.iter().flat_map(|plan| plan.names()).for_each(|name| spelling.spellings.add(name));
+        let headers: Headers = plans.iter().flat_map(|plan| plan.names()).map(|name| fold(name)).collect();
         let is_judged = read.origin.etag().is_some() && !plans.is_empty();
         if is_judged && (read.is_unchanged() || read.is_accepted) {
             known.add(&headers);

@@ -3,24 +3,27 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use async_trait::async_trait;
+use hashbrown::HashMap;
 use polars::prelude::{Column, DataFrame};
-use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::hash::{self, Hashes};
 use super::prints::{Prints, mix};
-use super::read::ReadExtract;
+use super::read::{ReadExtract, Shard};
+use crate::config::{Config, Context};
 use crate::names::{fold, same};
-use crate::spill::{PooledBytes, SpillPool};
+use crate::round::ShardWork;
+use crate::spill::{Parcel, PooledBytes, SpillPool};
 use crate::stage::ColumnPlan;
 use crate::stage::digest::{chain, hex};
-use crate::store::format::Shape;
 use crate::store::key;
 use crate::store::rejects::Places;
 use crate::{Batch, Plan, Result, Value, Values};
 
 /// Sums over the rows that can load, so that their order does not show.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Sums {
     rows: u128,
     /// Of each row's key, version and delete marker.
@@ -44,7 +47,7 @@ impl Sums {
 }
 
 /// What a file holds, as its plans read it.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Contents {
     /// A digest of the rows in order, with the spelling of their text.
     pub values: u128,
@@ -53,56 +56,126 @@ pub(crate) struct Contents {
     pub loaded: Sums,
     /// The folded names of its columns, before any transform.
     pub headers: BTreeSet<String>,
-    /// For each batch, if the pipeline keeps them.
-    pub prints: Vec<PooledBytes>,
+    /// For each shard, those of each batch, if the pipeline keeps them.
+    pub prints: Vec<Parcel<PooledBytes>>,
 }
 
-pub(crate) struct Digester<'a> {
-    pub shape: &'a Shape,
-    pub marker: Option<&'a String>,
-    pub pool: &'a Arc<SpillPool>,
-    pub keeps_prints: bool,
-    /// The places of the file's open rejects.
-    pub rejected: Places,
+/// What one batch holds.
+#[derive(Default)]
+struct OfBatch {
+    values: u128,
+    sums: Sums,
+    loaded: Sums,
+    prints: Option<PooledBytes>,
 }
 
-impl Digester<'_> {
-    pub(crate) fn contents(&self, read: &ReadExtract, plans: &[Plan]) -> Result<Contents> {
-        // A transform can change any row, unseen by these digests.
-        let start = Sums { rows: 0, keys: plans.iter().any(|plan| plan.transformed).into() };
-        let mut contents = Contents { sums: start, loaded: start, ..Contents::default() };
-        for (section, plan) in read.sections.iter().zip(plans) {
-            contents.headers.extend(plan.names().map(|name| fold(name)));
-            let batches =
-                section.batches.par_iter().with_max_len(1).map(|batch| self.of_batch(&*batch.get(self.pool)?, plan));
-            for batch in batches.collect::<Result<Vec<_>>>()? {
-                contents.values = chain(contents.values, batch.values);
-                contents.sums.add(batch.sums);
-                contents.loaded.add(batch.loaded);
-                contents.prints.extend(batch.prints);
-            }
-        }
-        Ok(contents)
+/// The work of digesting a shard.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Digest;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct DigestJob {
+    shard: Shard,
+    plan: Arc<Plan>,
+    keeps_prints: bool,
+    rejected: Places,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Digested {
+    /// One for each batch.
+    values: Vec<u128>,
+    sums: Sums,
+    loaded: Sums,
+    prints: Parcel<PooledBytes>,
+}
+
+#[async_trait]
+impl ShardWork for Digest {
+    const NAME: &str = "digest";
+    type Job = DigestJob;
+    type Done = Digested;
+
+    fn weight(job: &DigestJob) -> usize {
+        job.shard.batches.bytes
     }
 
+    async fn work(self: Arc<Self>, context: &Context, job: DigestJob) -> Result<Digested> {
+        let DigestJob { shard, plan, keeps_prints, rejected } = job;
+        let Context { config, pool, .. } = context.clone();
+        let digester = Digester { config, pool, keeps_prints, rejected };
+        let (mut digested, mut prints) = (Digested::default(), Vec::new());
+        for batch in shard.map(context, move |_, batch| digester.of_batch(batch, &plan)).await? {
+            digested.values.push(batch.values);
+            digested.sums.add(batch.sums);
+            digested.loaded.add(batch.loaded);
+            prints.extend(batch.prints);
+        }
+        Ok(Digested { prints: Parcel::new(prints, &context.pool).await?, ..digested })
+    }
+}
+
+/// The contents of files that have their plans. `rejected` has the places of their open rejects.
+pub(super) async fn of_files(
+    context: &Context,
+    reads: &[ReadExtract],
+    rejected: &HashMap<String, Places>,
+) -> Result<Vec<Result<Contents>>> {
+    let mut jobs = Vec::new();
+    for read in reads {
+        let keeps_prints = context.config.keeps_prints(&read.origin);
+        let rejected = rejected.get(&read.source).cloned().unwrap_or_default();
+        for (section, plan) in read.sections.iter().zip(&read.plans) {
+            let job = |shard| DigestJob { shard, plan: plan.clone(), keeps_prints, rejected: rejected.clone() };
+            jobs.extend(section.shards.iter().cloned().map(job));
+        }
+    }
+    let mut digested = context.each(Digest, jobs).await?.into_iter();
+    let contents = |read: &ReadExtract| {
+        let shards: Vec<_> = digested.by_ref().take(read.sections.iter().map(|it| it.shards.len()).sum()).collect();
+        // A transform can change any row, unseen by these digests.
+        let start = Sums { rows: 0, keys: read.plans.iter().any(|plan| plan.transformed).into() };
+        let headers = read.plans.iter().flat_map(|plan| plan.names()).map(|name| fold(name)).collect();
+        let mut contents = Contents { sums: start, loaded: start, headers, ..Contents::default() };
+        for shard in shards {
+            let shard = shard?;
+            contents.values = shard.values.into_iter().fold(contents.values, chain);
+            contents.sums.add(shard.sums);
+            contents.loaded.add(shard.loaded);
+            contents.prints.push(shard.prints);
+        }
+        Ok(contents)
+    };
+    Ok(reads.iter().map(contents).collect())
+}
+
+struct Digester {
+    config: Arc<Config>,
+    pool: Arc<SpillPool>,
+    keeps_prints: bool,
+    /// The places of the file's open rejects.
+    rejected: Places,
+}
+
+impl Digester {
     /// A hash of each row's key, which is 0 if it has none. `None` if the plan does not give the key.
     fn keys(&self, frame: &DataFrame) -> Result<Option<Vec<u64>>> {
         let mut parts = Vec::new();
-        for name in &self.shape.key {
+        for name in &self.config.shape.key {
             match frame.columns().iter().find(|column| same(column.name(), name)) {
                 Some(column) => parts.push(key::tidied(column)?),
-                None if self.shape.is_optional(name) => parts.push(key::empty_part(name, frame.height())),
+                None if self.config.shape.is_optional(name) => parts.push(key::empty_part(name, frame.height())),
                 None => return Ok(None),
             }
         }
         if parts.is_empty() {
             return Ok(None);
         }
-        let keys = key::encode(&parts, self.shape)?;
+        let keys = key::encode(&parts, &self.config.shape)?;
         Ok(Some(keys.str()?.iter().map(|key| key.map_or(0, |key| xxh3_64(key.as_bytes()))).collect()))
     }
 
-    fn of_batch(&self, batch: &Batch, plan: &Plan) -> Result<Contents> {
+    fn of_batch(&self, batch: &Batch, plan: &Plan) -> Result<OfBatch> {
         let (frame, faults) = plan.typed(batch)?;
         let (height, width) = (frame.height(), frame.width());
         let keys = self.keys(&frame)?;
@@ -120,13 +193,13 @@ impl Digester<'_> {
             row.is_sound = false;
         }
         let malformed = batch.malformed.iter().map(|row| xxh3_128(row.text.as_bytes()));
-        let mut contents = Contents { values: malformed.fold(headers.into(), chain), ..Contents::default() };
+        let mut contents = OfBatch { values: malformed.fold(headers.into(), chain), ..OfBatch::default() };
         let mut prints = Prints {
             sheet: batch.sheet.clone().unwrap_or_default(),
             columns: frame.columns().iter().map(|column| fold(column.name())).collect(),
             ..Prints::default()
         };
-        let is_keyed = self.shape.layout().is_keyed;
+        let is_keyed = self.config.shape.layout().is_keyed;
         for (at, (row, line)) in rows.iter().zip(&batch.lines).enumerate() {
             contents.values = chain(contents.values, row.spelt.into());
             let key = keys.as_ref().map(|keys| keys[at]);
@@ -147,7 +220,7 @@ impl Digester<'_> {
                 prints.lines.push(*line);
             }
         }
-        contents.prints.extend(self.keeps_prints.then(|| PooledBytes::new(prints.encode(), self.pool)).transpose()?);
+        contents.prints = self.keeps_prints.then(|| PooledBytes::new(prints.encode(), &self.pool)).transpose()?;
         Ok(contents)
     }
 
@@ -157,8 +230,8 @@ impl Digester<'_> {
         let seed = xxh3_64(fold(name).as_bytes());
         let is_loose = |planned: &ColumnPlan| planned.name == name && planned.reading.number_cells && !planned.is_key;
         let is_loose = plan.columns.iter().any(is_loose) && !plan.declared.iter().any(|declared| declared == name);
-        let is_version = self.shape.latest_by.as_ref().is_some_and(|version| same(version, name));
-        let is_marker = self.marker.is_some_and(|marker| same(marker, name));
+        let is_version = self.config.shape.latest_by.as_ref().is_some_and(|version| same(version, name));
+        let is_marker = self.config.tuning.deleted_when.as_ref().is_some_and(|marker| same(marker, name));
         let values = Values::new(column)?;
         hash::of_column(&values, is_loose, hashes);
         for (row, &Hashes { spelt, meant }) in rows.iter_mut().zip(&*hashes) {

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use hashbrown::HashSet;
 use polars::prelude::{DataFrame, DataType};
+use serde::{Deserialize, Serialize};
 
 use super::staging::{StagedExtract, StagedSheet};
 use crate::merge::task::Step;
 use crate::names::{AS_OF, CURSOR, DELETED, FILE, KEY, LINE, SEEN, SHEET, VERSION, fold, is_reserved};
-use crate::spill::Frames;
+use crate::spill::FrameParcels;
 use crate::stage::Known;
 use crate::store::schema::Schema;
 use crate::{ColumnBuilder, Drift, Result, Type, Value, frames};
@@ -17,7 +18,7 @@ use crate::{ColumnBuilder, Drift, Result, Type, Value, frames};
 /// The number of a staged row's batch within its group, by which it is traced to its extract and sheet.
 pub(crate) const BATCH: &str = "_landfall_batch";
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct StagedGroup {
     pub extracts: Vec<StagedExtract>,
     /// The table as it must be for them.
@@ -75,7 +76,7 @@ impl StagedGroup {
     }
 
     /// Takes the rows out, in the table's types and under folded names.
-    pub(crate) fn take_rows(&mut self) -> Frames {
+    pub(crate) fn take_rows(&mut self) -> FrameParcels {
         let own = [
             (KEY, Type::Text),
             (LINE, Type::Integer),
@@ -89,16 +90,16 @@ impl StagedGroup {
         let data = self.content().into_iter().map(|name| fold(&name));
         let data = data.filter_map(|folded| Some((folded.clone(), self.schema.find(&folded)?.def.ty.dtype())));
         let layout = data.chain(own).chain([(BATCH.into(), DataType::Int64)]).collect();
-        Frames {
-            frames: self.extracts.iter_mut().flat_map(|extract| std::mem::take(&mut extract.rows)).collect(),
+        FrameParcels {
+            parcels: self.extracts.iter_mut().flat_map(|extract| std::mem::take(&mut extract.rows)).collect(),
             layout,
         }
     }
 
     /// Takes out the keys of the rejected rows.
-    pub(crate) fn take_rejected_keys(&mut self) -> Frames {
-        let frames = self.extracts.iter_mut().flat_map(|extract| std::mem::take(&mut extract.rejected_keys)).collect();
-        Frames { frames, layout: [(KEY.into(), DataType::String)].into() }
+    pub(crate) fn take_rejected_keys(&mut self) -> FrameParcels {
+        let parcels = self.extracts.iter_mut().flat_map(|extract| std::mem::take(&mut extract.rejected_keys)).collect();
+        FrameParcels { parcels, layout: [(KEY.into(), DataType::String)].into() }
     }
 
     /// Rows that were taken out, under the table's names and with their lineage. A snapshot's have its time.

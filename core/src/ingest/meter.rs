@@ -28,7 +28,7 @@ impl Meter {
     /// Counts a batch. `position` is how far its file had been read before, and moves on.
     pub(super) fn add(&self, batch: &Batch, position: &mut Option<u64>, config: &Config) {
         let mut counts = self.counts.lock().unwrap_or_else(PoisonError::into_inner);
-        counts.rows += (batch.lines.len() + batch.malformed.len()) as u64 + batch.filtered;
+        counts.rows += batch.height() as u64 + batch.filtered;
         if let Some((read, size)) = batch.position {
             if position.is_none() {
                 counts.files += 1;

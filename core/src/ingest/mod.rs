@@ -5,6 +5,7 @@
 
 mod admit;
 mod contents;
+mod edits;
 mod group;
 pub(crate) mod hash;
 pub(crate) mod identity;
@@ -17,7 +18,9 @@ mod read;
 mod recognise;
 mod rejects;
 mod reread;
+mod splits;
 mod staging;
+mod typing;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -25,12 +28,16 @@ use std::sync::Arc;
 use chrono::Datelike;
 
 use self::admit::KnownColumns;
+pub(crate) use self::contents::Digest;
+pub(crate) use self::edits::ComparePrints;
 pub(crate) use self::group::{BATCH, StagedGroup};
 pub(crate) use self::lookups::Lookups;
 pub(crate) use self::meter::Meter;
 pub(crate) use self::read::{ReadExtract, Reader, Reads};
 use self::recognise::Recogniser;
+pub(crate) use self::splits::{Profile, read_in_splits};
 pub(crate) use self::staging::{StagedExtract, stage};
+pub(crate) use self::typing::Typing;
 use crate::config::Context;
 use crate::names::fold;
 use crate::plan::Recorded;

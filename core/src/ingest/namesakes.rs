@@ -2,7 +2,7 @@
 
 use hashbrown::HashMap;
 
-use super::prints::{self, Prints};
+use super::edits::{ComparePrints, Edit};
 use super::read::ReadExtract;
 use super::recognise::Recogniser;
 use crate::store::records::FileRow;
@@ -43,35 +43,29 @@ impl Recogniser<'_> {
         let (appends, newest) = (!config.shape.layout().is_keyed, files.last().map(|file| file.as_of));
         let mut latest: HashMap<_, FileRow> = files.into_iter().map(|file| (stem(&file.path), file.clone())).collect();
         latest.retain(|_, file| appends || Some(file.as_of) < newest);
+        let namesake = |read: &ReadExtract| {
+            latest.get(&stem(&read.origin.name)).filter(|_| is_new(read) && config.keeps_prints(&read.origin))
+        };
+        let jobs = reads.iter().filter_map(|read| Some(self.prints_job(read, &namesake(read)?.id))).collect();
+        let mut edits = ComparePrints { by_key: false }.run(self.context, self.store, jobs).await?.into_iter();
         let mut kept = Vec::new();
         for read in reads {
-            match latest.get(&stem(&read.origin.name)).filter(|_| is_new(&read) && config.keeps_prints(&read.origin)) {
-                Some(namesake) if self.has_rows_of(&read, namesake).await? => {
+            match namesake(&read).filter(|namesake| has_rows_of(namesake, edits.next().flatten())) {
+                Some(namesake) => {
                     let reason = format!(
                         "it looks like {} after an edit, whose rows it would double or roll back; put it in that file's place, or if it is another, name it in `accept`",
                         namesake.path
                     );
                     self.report.refuse(&read.origin.name, Code::Copy, reason);
                 }
-                _ => kept.push(read),
+                None => kept.push(read),
             }
         }
         Ok(kept)
     }
+}
 
-    /// Whether a file has half of the rows of another. Format 1 kept no prints, so there it may, if the other has gone.
-    async fn has_rows_of(&mut self, read: &ReadExtract, other: &FileRow) -> Result<bool> {
-        let old = self.stored_prints(&other.id).await?;
-        if old.is_empty() {
-            return Ok(other.is_format_1() && other.gone);
-        }
-        let new = self.new_prints(read)?;
-        let count: usize = old.iter().map(Prints::height).sum();
-        self.context
-            .config
-            .tuning
-            .workers
-            .run(move || Ok(count > 0 && 2 * prints::compare(&old, &new).gone <= count))
-            .await
-    }
+/// Whether a file has half of the rows of another. Format 1 kept no prints, so there it may, if the other has gone.
+fn has_rows_of(other: &FileRow, edit: Option<Edit>) -> bool {
+    edit.map_or(other.is_format_1() && other.gone, |edit| edit.given > 0 && 2 * edit.gone <= edit.given)
 }

@@ -1,7 +1,7 @@
 //! Makes one staged batch fit the table and the merge: binding types, keys, versions and delete markers.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use hashbrown::{HashMap, HashSet};
 use polars::prelude::{Column, DataFrame};
@@ -29,8 +29,6 @@ pub(crate) struct Preparer {
     pub identifying: Vec<String>,
     pub load_id: i64,
     pub lookups: Arc<super::Lookups>,
-    /// The rows that have been staged, and all of them.
-    pub progress: Mutex<(u64, u64)>,
 }
 
 pub(crate) struct Prepared {

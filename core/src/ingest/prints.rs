@@ -1,6 +1,7 @@
 //! A hash of each cell of a file, by which its rows are known again after an edit. They are part of the stored format.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use hashbrown::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
@@ -106,15 +107,15 @@ impl Prints {
     }
 }
 
-/// For each piece of an edited file, the lines whose rows it had before, with the time at which they were first seen.
-pub(crate) type Unedited = Vec<HashMap<u64, i64>>;
+/// The lines of a piece of an edited file whose rows it had before, with the time at which they were first seen.
+pub(crate) type Unedited = Arc<HashMap<u64, i64>>;
 
 fn columns_of(pieces: &[Prints]) -> BTreeSet<&String> {
     pieces.iter().flat_map(|piece| &piece.columns).collect()
 }
 
 /// In a keyed table: the rows of each key whose rows are as they were, in the columns that both versions have.
-pub(crate) fn unedited_keys(old: &[Prints], new: &[Prints]) -> Unedited {
+pub(crate) fn unedited_keys(old: &[Prints], new: &[Prints]) -> Vec<HashMap<u64, i64>> {
     let by_key = |pieces: &[Prints], others, among: Option<&HashMap<u64, (u64, i64)>>| {
         let count = among.map_or_else(|| pieces.iter().map(Prints::height).sum(), HashMap::len);
         let mut keys = HashMap::<u64, (u64, i64)>::with_capacity(count);
@@ -140,7 +141,7 @@ pub(crate) fn unedited_keys(old: &[Prints], new: &[Prints]) -> Unedited {
 /// How an appended file compares with the rows that it has given.
 #[derive(Debug, Default)]
 pub(crate) struct Comparison {
-    pub unedited: Unedited,
+    pub unedited: Vec<HashMap<u64, i64>>,
     /// How many rows it gave, and no longer has.
     pub gone: usize,
     /// The columns that some rows have gained since they were given.

@@ -1,19 +1,22 @@
 //! Reads extracts to their end, in parallel, and profiles them. Nothing is staged until a file is known to be whole.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
 use chrono::{SubsecRound, TimeDelta};
 use futures::{FutureExt, StreamExt, TryStreamExt, future, stream};
-use hashbrown::HashMap;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use super::contents::Contents;
+use super::edits::Edit;
 use super::meter::Meter;
-use super::prints::Comparison;
+use super::prints::Unedited;
 use super::recognise::Trial;
-use crate::config::{Config, Progress};
+use crate::config::{Config, Context, Progress};
 use crate::plan::Coverage;
-use crate::spill::{PooledBatch, PooledFrame, SpillPool};
+use crate::spill::{Parcel, PooledBatch, PooledFrame, SpillPool, Wire};
 use crate::stage::digest;
 use crate::stage::reshape::{Reshaping, field_of, having};
 use crate::store::records::{FileRow, Record, RejectRow};
@@ -24,7 +27,7 @@ use crate::{
 };
 
 /// An extract that was read to its end.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct ReadExtract {
     pub origin: Origin,
     pub coverage: Coverage,
@@ -40,13 +43,13 @@ pub(crate) struct ReadExtract {
     /// What its rejects, and its rows in `append`, are filed under: for a file, its id in the ledger.
     pub source: String,
     /// How its sections are read, once that is settled.
-    pub plans: Vec<Plan>,
+    pub plans: Vec<Arc<Plan>>,
     /// What a file holds, once it has plans.
     pub contents: Option<Contents>,
     /// A file's entry in the ledger before this run, if it was loaded.
     pub before: Option<(FileRow, Likeness)>,
     /// How its rows compare with the stored prints, if there are any.
-    pub comparison: Option<Comparison>,
+    pub comparison: Option<Edit>,
     /// How many pieces of prints are stored for it.
     pub stored_pieces: usize,
     /// Whether those are right as they are.
@@ -58,10 +61,12 @@ pub(crate) struct ReadExtract {
     /// Whether `accept` names it.
     pub is_accepted: bool,
     pub trial: Option<Trial>,
+    /// See [`Batch::ending_split`].
+    pub split_lines: Option<Range<u64>>,
 }
 
 /// How a file compares with what it was when it was loaded.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Likeness {
     Same,
     /// It has the same rows, in another order or spelling.
@@ -93,6 +98,7 @@ impl ReadExtract {
             only_rejects: None,
             is_accepted: false,
             trial: None,
+            split_lines: None,
         }
     }
 
@@ -101,19 +107,82 @@ impl ReadExtract {
         matches!(self.before, Some((_, Likeness::Same)))
     }
 
-    /// The lines of one of its batches whose rows it had before, with the time at which they were first seen.
-    pub(crate) fn unedited(&self, batch: usize) -> Option<&HashMap<u64, i64>> {
-        self.comparison.as_ref()?.unedited.get(batch).filter(|lines| !lines.is_empty())
+    /// All but its rows, its plans and what is known of each row.
+    pub(crate) fn head(&self) -> Self {
+        Self {
+            origin: self.origin.clone(),
+            sections: Vec::new(),
+            completed: self.completed.clone(),
+            notes: Vec::new(),
+            primary_key: self.primary_key.clone(),
+            source: self.source.clone(),
+            plans: Vec::new(),
+            contents: None,
+            before: self.before.clone(),
+            comparison: self.comparison.as_ref().map(|_| Edit::default()),
+            loaded_as: self.loaded_as.clone(),
+            only_rejects: self.only_rejects.clone(),
+            trial: self.trial.clone(),
+            split_lines: None,
+            ..*self
+        }
+    }
+
+    /// For one of its shards, the lines whose rows it had before.
+    pub(crate) fn unedited(&self, shard: usize) -> Parcel<Unedited> {
+        self.comparison.as_ref().and_then(|edit| edit.unedited.get(shard)).cloned().unwrap_or_default()
+    }
+
+    /// Makes a shard of each section's latest batches, if they have at least so many bytes.
+    async fn pack(&mut self, least: usize, pool: &SpillPool) -> Result<()> {
+        for section in &mut self.sections {
+            if !section.latest.is_empty() && section.latest.size().1 >= least {
+                let batches = Parcel::new(std::mem::take(&mut section.latest), pool).await?;
+                section.shards.push(Shard { batches, shift: 0 });
+            }
+        }
+        Ok(())
     }
 }
 
 /// The batches of an extract that have the same columns, such as those of one sheet.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Section {
     pub survey: Survey,
-    pub batches: Vec<PooledBatch>,
+    pub shards: Vec<Shard>,
+    /// While it is read, the batches that are in no shard yet.
+    #[serde(skip)]
+    latest: Vec<PooledBatch>,
     /// See [`Batch::outside`].
     pub outside: Option<Box<Batch>>,
+}
+
+/// Batches in a row, which go through a run together.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Shard {
+    pub batches: Parcel<PooledBatch>,
+    /// By how much their lines are short of the file's, since a split does not know where it starts.
+    pub shift: u64,
+}
+
+impl Shard {
+    /// What `work` makes of each batch and its index, on all the threads.
+    pub(super) async fn map<T: Send + 'static>(
+        self,
+        context: &Context,
+        work: impl Fn(usize, &Batch) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<Vec<T>> {
+        let (batches, pool) = (self.batches.open(&context.pool).await?, context.pool.clone());
+        let shift = self.shift;
+        let of_batch = move |(index, batch): (usize, PooledBatch)| {
+            let mut batch = batch.take(&pool)?;
+            if shift > 0 {
+                Arc::make_mut(&mut batch).shift(shift);
+            }
+            work(index, &batch)
+        };
+        context.workers().run(move || batches.into_par_iter().enumerate().with_max_len(1).map(of_batch).collect()).await
+    }
 }
 
 /// A file that could not be read, and why.
@@ -151,9 +220,13 @@ impl Reader {
             }
             (tuning.progress.0)(Progress::Reading { done: (reads.len() + refused.len()) as u64, total });
         }
+        let first_replayed = reads.len();
         for rejects in replayed {
             let (reader, rejects) = (self.clone(), rejects.get(&self.pool)?);
             reads.extend(tuning.workers.run(move || reader.replay(&RejectRow::from_frame(&rejects)?)).await?);
+        }
+        for read in &mut reads[first_replayed..] {
+            read.pack(0, &self.pool).await?;
         }
         sort(&mut reads);
         Ok(Reads { extracts: reads, unreadable: refused })
@@ -177,7 +250,7 @@ impl Reader {
         KeptRow::decode(rejects)?.into_iter().map(read).collect()
     }
 
-    async fn read(
+    pub(super) async fn read(
         self: Arc<Self>,
         Extract { mut origin, mut batches }: Extract,
     ) -> Result<Result<ReadExtract, Unreadable>> {
@@ -202,9 +275,11 @@ impl Reader {
                 Ok(added) => added,
                 Err(unreadable) => return Ok(Err(unreadable)),
             };
+            read.pack(self.config.shard_bytes(), &self.pool).await?;
         }
+        read.pack(0, &self.pool).await?;
         read.sections.shrink_to_fit();
-        read.sections.iter_mut().for_each(|section| section.batches.shrink_to_fit());
+        read.sections.iter_mut().for_each(|section| section.shards.shrink_to_fit());
         read.completed.took = TimeDelta::from_std(began.elapsed()).unwrap_or_default();
         Ok(Ok(read))
     }
@@ -227,7 +302,8 @@ impl Reader {
     }
 
     fn add(&self, mut read: ReadExtract, mut batch: Batch) -> Result<ReadExtract> {
-        read.rows += (batch.lines.len() + batch.malformed.len()) as u64 + batch.filtered;
+        read.rows += batch.height() as u64 + batch.filtered;
+        read.split_lines = batch.split_lines.take();
         read.filtered += batch.filtered;
         read.completed.token = batch.token.take().or(read.completed.token);
         read.notes.append(&mut batch.notes);
@@ -249,14 +325,15 @@ impl Reader {
             |section: &mut Section| section.survey.fields == batch.fields && section.survey.sheet == batch.sheet;
         let mut section = read.sections.pop_if(continues).unwrap_or_else(|| Section {
             survey: Survey::of(&batch),
-            batches: Vec::new(),
+            shards: Vec::new(),
+            latest: Vec::new(),
             outside: None,
         });
         section.outside = batch.outside.take();
         batch.title = Vec::new();
         self.config.stager.survey(&batch, &mut section.survey);
         for part in batch.into_parts() {
-            section.batches.push(PooledBatch::new(part, &self.pool)?);
+            section.latest.push(PooledBatch::new(part, &self.pool)?);
         }
         read.sections.push(section);
         Ok(read)

@@ -3,24 +3,23 @@
 use chrono::{DateTime, Utc};
 use hashbrown::HashMap;
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
-use super::admit;
-use super::contents::Digester;
+use super::edits::{ComparePrints, PrintsJob};
 use super::identity::{identify, refresh};
-use super::prints::{self, Prints};
 use super::read::{Likeness, ReadExtract};
+use super::{admit, contents};
 use crate::config::{Config, Context};
 use crate::merge::Layout;
 use crate::plan::{Original, Recorded};
 use crate::stage::digest::hex;
 use crate::store::Store;
-use crate::store::records::{FileRow, PrintRow, Record};
+use crate::store::records::FileRow;
 use crate::store::rejects::Places;
-use crate::value::constant;
-use crate::{Code, Error, ErrorKind, FileNote, Origin, Outcomes, Report, Result, Snapshot, Target, Type, Value};
+use crate::{Code, Error, FileNote, Origin, Outcomes, Report, Result, Snapshot, Target};
 
 /// Why a file is merged on trial, and refused if that shows that it would do harm.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) enum Trial {
     /// It has the rows of this file.
     Copy(String),
@@ -98,38 +97,26 @@ impl Recogniser<'_> {
     async fn digest(&mut self, reads: Vec<ReadExtract>, target: Target) -> Result<Vec<ReadExtract>> {
         let again = reads.iter().filter(|read| read.before.as_ref().is_some_and(|(file, _)| file.rejected > 0));
         self.rejected = self.store.open_places(again.map(|read| &*read.source).collect(), None).await?;
-        let Context { config, pool, .. } = self.context.clone();
-        let rejected = self.rejected.clone();
-        let exists = self.recorded.schema.exists;
-        let digest = move || {
+        let (config, exists) = (self.context.config.clone(), self.recorded.schema.exists);
+        let plan = move || {
             let target = admit::widened(&config, &target, &reads, exists);
-            let digest = |mut read: ReadExtract| -> Result<(ReadExtract, Option<Error>)> {
-                let plans = match admit::plans(&config, &read, &target) {
-                    Ok(plans) => plans,
-                    Err(error) => return Ok((read, Some(error))),
-                };
-                let digester = Digester {
-                    shape: &config.shape,
-                    marker: config.tuning.deleted_when.as_ref(),
-                    pool: &pool,
-                    keeps_prints: config.keeps_prints(&read.origin),
-                    rejected: rejected.get(&read.source).cloned().unwrap_or_default(),
-                };
-                match digester.contents(&read, &plans) {
-                    Ok(contents) => read.contents = Some(contents),
-                    Err(error) if error.kind() == ErrorKind::Storage => return Err(error),
-                    Err(error) => return Ok((read, Some(error))),
-                }
-                read.plans = plans;
-                Ok((read, None))
-            };
-            reads.into_par_iter().with_max_len(1).map(digest).collect::<Result<Vec<_>>>()
+            let plan = |read: ReadExtract| (admit::plans(&config, &read, &target), read);
+            Ok(reads.into_par_iter().map(plan).collect::<Vec<_>>())
         };
+        let mut planned = Vec::new();
+        for (plans, read) in self.context.workers().run(plan).await? {
+            match plans {
+                Ok(plans) => planned.push(ReadExtract { plans, ..read }),
+                Err(error) => self.refuse_unless_loaded(&read.origin, &error),
+            }
+        }
         let mut digested = Vec::new();
-        for (read, refusal) in self.context.config.tuning.workers.run(digest).await? {
-            match refusal {
-                Some(error) => self.refuse_unless_loaded(&read.origin, &error),
-                None => digested.push(read),
+        for (contents, read) in
+            contents::of_files(self.context, &planned, &self.rejected).await?.into_iter().zip(planned)
+        {
+            match contents {
+                Ok(contents) => digested.push(ReadExtract { contents: Some(contents), ..read }),
+                Err(error) => self.refuse_unless_loaded(&read.origin, &error),
             }
         }
         Ok(digested)
@@ -156,9 +143,7 @@ impl Recogniser<'_> {
             }
             !self.skips(read)
         });
-        for read in &mut reads {
-            self.compare_prints(read).await?;
-        }
+        self.compare_prints(&mut reads).await?;
         if !self.context.is_rebuild() {
             reads = self.reread(reads)?;
         }
@@ -177,54 +162,37 @@ impl Recogniser<'_> {
         self.refuse_namesakes(reads).await
     }
 
-    pub(crate) fn new_prints(&self, read: &ReadExtract) -> Result<Vec<Prints>> {
-        let held = read.contents.iter().flat_map(|contents| &contents.prints);
-        held.map(|bytes| Prints::decode(&bytes.get(&self.context.pool)?)).collect()
-    }
-
-    pub(crate) async fn stored_prints(&mut self, id: &str) -> Result<Vec<Prints>> {
-        let source = constant("source", Type::Text, Value::Text(id), 1).into_frame();
-        let mut rows = PrintRow::from_frame(&self.store.fetch(&PrintRow::table(), &source).await?)?;
-        rows.sort_by_key(|row| row.piece);
+    /// The job of comparing a file's prints with those of the file with this id.
+    pub(super) fn prints_job(&self, read: &ReadExtract, id: &str) -> PrintsJob {
         // Rows that an undo has taken out of an appended table are new to it again.
         let appends = !self.context.config.shape.layout().is_keyed;
-        let undone: Vec<_> =
-            self.recorded.ledger.get(id).filter(|_| appends).into_iter().flat_map(FileRow::undone_loads).collect();
-        let decode = |row: &PrintRow| {
-            if undone.contains(&row.load_id) { Ok(Prints::default()) } else { Prints::decode(&row.prints) }
-        };
-        rows.iter().map(decode).collect()
+        let undone = self.recorded.ledger.get(id).filter(|_| appends).into_iter().flat_map(FileRow::undone_loads);
+        let new = read.contents.iter().flat_map(|contents| contents.prints.clone());
+        PrintsJob { stored: id.into(), undone: undone.collect(), new: new.collect() }
     }
 
-    /// Finds the rows that a file had before.
-    async fn compare_prints(&mut self, read: &mut ReadExtract) -> Result<()> {
-        let is_rebuild = self.context.is_rebuild();
-        let appends = !self.context.config.shape.layout().is_keyed;
-        let Some((before, likeness)) = read.before.as_ref().filter(|_| self.context.config.keeps_prints(&read.origin))
-        else {
-            return Ok(());
-        };
-        let has_one_time = *likeness == Likeness::Same
-            && before.earlier_digests.is_none()
-            && !self.recorded.ledger.is_outdated(before);
-        let is_needless = if appends { is_rebuild } else { has_one_time };
-        if is_needless {
-            read.has_stored_prints = !is_rebuild;
-            return Ok(());
+    /// Finds the rows that each file had before.
+    async fn compare_prints(&mut self, reads: &mut [ReadExtract]) -> Result<()> {
+        let (config, is_rebuild) = (&self.context.config, self.context.is_rebuild());
+        let by_key = config.shape.layout().is_keyed;
+        let mut compared = Vec::new();
+        for read in reads {
+            let Some((before, likeness)) = read.before.as_ref().filter(|_| config.keeps_prints(&read.origin)) else {
+                continue;
+            };
+            let has_one_time = *likeness == Likeness::Same
+                && before.earlier_digests.is_none()
+                && !self.recorded.ledger.is_outdated(before);
+            let is_needless = if by_key { has_one_time } else { is_rebuild };
+            if is_needless { read.has_stored_prints = !is_rebuild } else { compared.push(read) }
         }
-        let old = self.stored_prints(&read.source).await?;
-        read.stored_pieces = old.len();
-        if old.is_empty() {
-            return Ok(());
+        let jobs = compared.iter().map(|read| self.prints_job(read, &read.source)).collect();
+        for (read, edit) in
+            compared.into_iter().zip(ComparePrints { by_key }.run(self.context, self.store, jobs).await?)
+        {
+            read.stored_pieces = edit.as_ref().map_or(0, |edit| edit.stored_pieces);
+            read.comparison = edit;
         }
-        let new = self.new_prints(read)?;
-        let compare = move || {
-            Ok(match appends {
-                true => prints::compare(&old, &new),
-                false => prints::Comparison { unedited: prints::unedited_keys(&old, &new), ..Default::default() },
-            })
-        };
-        read.comparison = Some(self.context.config.tuning.workers.run(compare).await?);
         Ok(())
     }
 

@@ -32,6 +32,7 @@ pub(crate) struct JournalState {
 pub(crate) struct JournalWriter {
     load_id: i64,
     now: DateTime<Utc>,
+    first_piece: u64,
     next_piece: u64,
     waiting: Vec<ChangeRow>,
 }
@@ -42,7 +43,7 @@ fn by_load(loads: std::ops::RangeInclusive<i64>) -> DataFrame {
 
 impl JournalWriter {
     pub(crate) fn new(load_id: i64, now: DateTime<Utc>) -> Self {
-        Self { load_id, now, next_piece: 0, waiting: Vec::new() }
+        Self { load_id, now, first_piece: 0, next_piece: 0, waiting: Vec::new() }
     }
 
     /// Goes on after the entries of a run that died, which only a sink without transactions keeps.
@@ -53,7 +54,22 @@ impl JournalWriter {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.next_piece == 0
+        self.next_piece == self.first_piece
+    }
+
+    /// The number of its next entry.
+    pub(crate) fn next_piece(&self) -> u64 {
+        self.next_piece
+    }
+
+    /// For a task, which leaves the lower numbers to others.
+    pub(crate) fn starting_at(self, first_piece: u64) -> Self {
+        Self { first_piece, next_piece: first_piece, ..self }
+    }
+
+    /// Goes on after the entries that a task has made, up to this number.
+    pub(crate) fn follow(&mut self, piece: u64) {
+        self.next_piece = self.next_piece.max(piece);
     }
 
     /// Adds entries, and returns their numbers.

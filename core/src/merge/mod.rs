@@ -101,7 +101,7 @@ impl fmt::Display for Mode {
 }
 
 /// What the columns mean in one merge.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Rules {
     /// The columns by which rows are matched.
@@ -152,7 +152,7 @@ impl Rules {
 }
 
 /// What a merge needs to know of a table's snapshots.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Snapshots {
     /// The time of the staged snapshot.

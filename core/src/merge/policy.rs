@@ -51,7 +51,7 @@ pub(crate) struct Policy {
 }
 
 /// The column that shows a row to be deleted.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Flag {
     pub column: String,
     /// If it holds a state and not a time, the spellings of the active one.

@@ -8,6 +8,7 @@ use std::ops::Range;
 use chrono::{DateTime, Utc};
 use hashbrown::HashMap;
 use polars::prelude::{Column, DataFrame};
+use serde::{Deserialize, Serialize};
 
 use super::compare::ranks;
 use super::policy::merge_some;
@@ -21,7 +22,7 @@ use crate::store::records::ScopeRow;
 use crate::{ColumnBuilder, Result, Type, Value};
 
 /// How a row's scope is found. It is spelt as a key of the scope's columns would be.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Scoping(Shape);
 
 impl Scoping {

@@ -283,6 +283,7 @@ impl PipelineBuilder {
             tuning,
             delivered: None,
             proposed_as: None,
+            executor: None,
             turn: Arc::default(),
         };
         config.stager.check()?;

@@ -1,7 +1,6 @@
 //! Extracts that a program hands over itself, at once or after a person has seen their changes.
 
 use std::fmt;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -201,8 +200,7 @@ impl Pipeline {
             batches.push(pooled);
         }
         // With no id it gets one of its own, so that an attempt after a lost reply does not load it twice.
-        let random = || [0, 1].map(|half: u8| format!("{:016x}", RandomState::new().hash_one(half))).concat();
-        let id = digest::of_texts([&*config.deliveries(), &delivery.id.clone().unwrap_or_else(random)]);
+        let id = digest::of_texts([&*config.deliveries(), &delivery.id.clone().unwrap_or_else(digest::random)]);
         let kind = ExtractKind::File { etag: digest::hex(cells), dated: delivery.as_of.is_some() };
         let origin = Origin { name: name.clone(), as_of: delivery.as_of.unwrap_or_default(), kind };
         config.source = Arc::new(Spool { origin, batches: batches.into(), pool, failure });

@@ -90,7 +90,7 @@ impl Loader<'_> {
             time: origin.as_of,
             name: origin.name.clone(),
             source: source.clone(),
-            doubt: self.doubt(group),
+            doubt: self.doubt(group).map(String::from),
             known_as: vec![origin.name.clone()],
         })
     }
@@ -141,7 +141,10 @@ impl Loader<'_> {
             time: after(self.table.recorded.state.last_snapshot, self.table.context.started),
             name: FOLDER.into(),
             source: String::new(),
-            doubt: self.doubt(&staged).or((!has_held_still).then_some("the folder changed while it was read")),
+            doubt: self
+                .doubt(&staged)
+                .or((!has_held_still).then_some("the folder changed while it was read"))
+                .map(String::from),
             known_as: folder.changed.iter().cloned().chain([FOLDER.into()]).collect(),
         };
         let is_done = self.merge(staged, Some(whole), Some(i64::MAX)).await?;

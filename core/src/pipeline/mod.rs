@@ -4,7 +4,9 @@
 
 mod builder;
 mod chain;
+mod cluster;
 mod columns;
+mod compare;
 mod current;
 mod define;
 mod deliver;
@@ -17,8 +19,10 @@ mod log;
 mod measure;
 mod run;
 mod scopes;
+mod shuffle;
 mod together;
 mod undo;
+mod write;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -26,6 +30,7 @@ use std::time::Instant;
 pub use builder::PipelineBuilder;
 pub use chain::Chained;
 use chrono::{DateTime, SubsecRound, Utc};
+pub use cluster::serve;
 pub use columns::ColumnSummary;
 pub use current::Current;
 pub use deliver::{Delivery, Proposal};

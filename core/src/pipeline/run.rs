@@ -9,6 +9,7 @@ use crate::commit::{Hints, OpenTable, Rebuild};
 use crate::config::{Context, Purpose};
 use crate::ingest::{self, Meter, Reader, Reads};
 use crate::plan::{self, ReadPlan, Recorded, Retries};
+use crate::spill::{Exchange, SpillPool};
 use crate::store::Store;
 use crate::store::format::{Checkpoint, TABLE_STATE, TableState, checkpoint_name};
 use crate::watermark::TokenWatermark;
@@ -42,23 +43,31 @@ struct Gathered {
 }
 
 #[tracing::instrument(name = "run", skip_all, fields(pipeline = context.config.name))]
-pub(super) async fn run(context: Context, locking: Locking, hints: &mut Hints) -> Result<Preview> {
+pub(super) async fn run(mut context: Context, locking: Locking, hints: &mut Hints) -> Result<Preview> {
     let (sink, access) = (context.config.sink.clone(), context.access);
-    let open = |access| Store::open(&*sink, access, context.workers()).map_err(Error::on_opening);
-    let (store, done) = if locking == Locking::Early {
-        locked(context.clone(), open(access).await?, hints).await
-    } else {
-        let mut store = open(Access::Read).await?;
-        let premise = Premise::of(&context, &store)?;
-        let recalled = recall(&context, &mut store).await;
-        drop(store);
-        let mut gathered = gather(&context, recalled?).await?;
-        let mut store = open(access).await?;
-        match premise.confirm(&context, &mut store, &mut gathered).await {
-            Ok(()) => write(context.clone(), store, gathered, hints).await,
-            Err(error) => (store, Err(error)),
-        }
-    };
+    let workers = context.workers().clone();
+    let open = |access| Store::open(&*sink, access, &workers).map_err(Error::on_opening);
+    let (store, done) =
+        if context.config.executor.is_some() && context.purpose == Purpose::Load && access == Access::Write {
+            // All the tasks work on the version that this transaction has.
+            let mut store = open(access).await?;
+            let exchange = Exchange::new(sink.clone(), store.forkable()?.distribute());
+            context.pool = SpillPool::with_exchange(context.config.pool_bytes(), Some(exchange));
+            locked(context.clone(), store, hints).await
+        } else if locking == Locking::Early {
+            locked(context.clone(), open(access).await?, hints).await
+        } else {
+            let mut store = open(Access::Read).await?;
+            let premise = Premise::of(&context, &store)?;
+            let recalled = recall(&context, &mut store).await;
+            drop(store);
+            let mut gathered = gather(&context, recalled?).await?;
+            let mut store = open(access).await?;
+            match premise.confirm(&context, &mut store, &mut gathered).await {
+                Ok(()) => write(context.clone(), store, gathered, hints).await,
+                Err(error) => (store, Err(error)),
+            }
+        };
     match &done {
         Ok(Preview { report, .. }) if access == Access::Write => {
             store.commit().await?;
@@ -129,14 +138,19 @@ async fn gather(context: &Context, (mut recorded, retries): (Recorded, Retries))
         _ => None,
     };
     let (plan, extracts) = plan::plan(context, &mut recorded).await?;
-    let reader = Arc::new(Reader {
-        config: config.clone(),
-        pool: context.pool.clone(),
-        watermark: plan.watermark.clone(),
-        mark: recorded.checkpoint.mark.clone(),
-        meter: Meter::new(extracts.len()),
-    });
-    let reads = reader.read_all(extracts, &retries.replayed).await?;
+    let reads = if context.executor().is_some() {
+        let files = extracts.into_iter().map(|extract| extract.origin).collect();
+        ingest::read_in_splits(context, plan::request(config, &recorded, &*plan.watermark), files).await?
+    } else {
+        let reader = Arc::new(Reader {
+            config: config.clone(),
+            pool: context.pool.clone(),
+            watermark: plan.watermark.clone(),
+            mark: recorded.checkpoint.mark.clone(),
+            meter: Meter::new(extracts.len()),
+        });
+        reader.read_all(extracts, &retries.replayed).await?
+    };
     let has_held_still = match &plan.folder {
         Some(folder) => folder.still_holds(config, &recorded).await?,
         None => true,

@@ -1,40 +1,35 @@
 //! Compares an extract with the scopes of which it is the whole.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use futures::TryStreamExt;
 use polars::prelude::{DataFrame, DataType};
+use serde::{Deserialize, Serialize};
 
-use super::group::Task;
+use super::compare::{Compare, Tallies, Tally};
+use super::group::share_out;
+use super::shuffle::{self, Scan};
+use super::write::Work;
 use crate::commit::OpenTable;
 use crate::commit::snapshot::{Shortfall, WholeTable};
-use crate::ingest::{ReadExtract, StagedGroup};
-use crate::merge::task::Unseen;
+use crate::config::Context;
+use crate::ingest::{ReadExtract, StagedExtract, StagedGroup};
 use crate::merge::{Scoping, Timetable, latest};
 use crate::names::{AS_OF, FILE, KEY, fold, quoted};
-use crate::partition::Partitioner;
-use crate::spill::{Frames, PooledFrame};
-use crate::store::Among;
+use crate::round::{Round, ShardWork, SmallFrame};
+use crate::spill::{Layout, Parcel, PooledFrame, layout};
 use crate::store::records::ScopeRow;
+use crate::store::schema::Schema;
+use crate::store::{Among, Store};
 use crate::{Code, ColumnBuilder, Outcomes, Result, Rules, Type, Value, frames};
-
-/// What an extract's scopes have, by their texts.
-type Tallies = BTreeMap<String, Tally>;
-
-#[derive(Debug, Clone, Copy, Default)]
-struct Tally {
-    staged: usize,
-    live: usize,
-    absent: usize,
-}
 
 /// What must be stored before the extract's rows are merged.
 pub(super) struct Replacement {
     /// There are none if its absences cannot be trusted.
     snapshots: Vec<ScopeRow>,
     /// In `append`, the numbers of the rows that it replaces.
-    replaced: Vec<PooledFrame>,
+    replaced: Vec<Parcel<PooledFrame>>,
 }
 
 impl Replacement {
@@ -45,26 +40,74 @@ impl Replacement {
     /// Returns how many rows it has removed.
     pub(super) async fn record(self, table: &mut OpenTable) -> Result<u64> {
         table.store.put(&self.snapshots).await?;
-        for numbers in &self.replaced {
-            table.remove_appended(&numbers.get(&table.context.pool)?).await?;
-        }
-        Ok(self.replaced.iter().map(|numbers| numbers.height as u64).sum())
+        let removed = self.replaced.iter().map(|numbers| numbers.rows as u64).sum();
+        table.context.clone().run(RemoveAppended, table, self.replaced).await.map(|_| removed)
     }
 }
 
-fn count(
-    tallies: &mut Tallies,
-    scoping: &Scoping,
-    rows: &DataFrame,
-    field: fn(&mut Tally) -> &mut usize,
-) -> Result<()> {
-    for scope in scoping.of(rows)?.str()?.iter().flatten() {
-        match tallies.get_mut(scope) {
-            Some(tally) => *field(tally) += 1,
-            None => *field(tallies.entry(scope.into()).or_default()) += 1,
+#[derive(Serialize, Deserialize)]
+pub(super) struct RemoveAppended;
+
+#[async_trait]
+impl Round for RemoveAppended {
+    const NAME: &str = "remove replaced";
+    type Site = OpenTable;
+    type Input = Parcel<PooledFrame>;
+    type Output = ();
+
+    async fn task(self: Arc<Self>, context: &Context, table: &mut OpenTable, replaced: Self::Input) -> Result<()> {
+        for numbers in replaced.open(&context.pool).await? {
+            table.remove_appended(&numbers.get(&context.pool)?).await?;
         }
+        Ok(())
     }
-    Ok(())
+}
+
+/// Counts the staged rows of each scope, and finds its values.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct NameScopes {
+    scoping: Scoping,
+    /// Its columns, under their folded names.
+    #[serde(with = "layout")]
+    layout: Layout,
+}
+
+impl NameScopes {
+    fn under_stored_names(&self, rows: &DataFrame) -> Result<DataFrame> {
+        let mut values = frames::stack([rows], &self.layout)?;
+        values.set_column_names(self.scoping.columns())?;
+        Ok(values)
+    }
+
+    fn distinct(&self, values: &[DataFrame]) -> Result<DataFrame> {
+        let layout = frames::layout(&self.under_stored_names(&DataFrame::empty())?);
+        distinct_scopes(&self.scoping, frames::stack(values, &layout)?)
+    }
+}
+
+#[async_trait]
+impl ShardWork for NameScopes {
+    const NAME: &str = "name scopes";
+    type Job = Parcel<PooledFrame>;
+    type Done = (Tallies, SmallFrame);
+
+    fn weight(rows: &Self::Job) -> usize {
+        rows.bytes
+    }
+
+    async fn work(self: Arc<Self>, context: &Context, rows: Self::Job) -> Result<Self::Done> {
+        let (rows, pool) = (rows.open(&context.pool).await?, context.pool.clone());
+        let find = move || {
+            let (mut tallies, mut found) = (Tallies::default(), Vec::new());
+            for piece in rows {
+                let values = self.under_stored_names(&piece.get(&pool)?)?;
+                tallies.count(Some(&self.scoping), &values, |tally| &mut tally.staged)?;
+                found.push(distinct_scopes(&self.scoping, values)?);
+            }
+            Ok((tallies, SmallFrame(self.distinct(&found)?)))
+        };
+        context.workers().run(find).await
+    }
 }
 
 fn texts_of<'a>(scopes: impl Iterator<Item = &'a String>) -> DataFrame {
@@ -80,15 +123,11 @@ fn distinct_scopes(scoping: &Scoping, values: DataFrame) -> Result<DataFrame> {
 }
 
 /// The scopes that an extract names, by its rows or from outside them.
-async fn named(
-    table: &mut OpenTable,
-    staged: &StagedGroup,
-    rows: &Arc<Frames>,
-    scoping: &Scoping,
-) -> Result<(Tallies, Option<DataFrame>)> {
-    let (read, pool) = (&staged.extracts[0].read, table.context.pool.clone());
+async fn named(table: &mut OpenTable, staged: &StagedGroup, scoping: &Scoping) -> Result<(Tallies, Option<DataFrame>)> {
+    let StagedExtract { read, rows, outside_scopes, .. } = &staged.extracts[0];
+    let (height, bytes) = rows.iter().fold((0, 0), |sum, parcel| (sum.0 + parcel.rows, sum.1 + parcel.bytes));
     let is_by_file = staged.schema.shape.is_scoped_by_file();
-    let needs_former = read.before.is_some() && (is_by_file || rows.height() == 0);
+    let needs_former = read.before.is_some() && (is_by_file || height == 0);
     let former = if needs_former { table.store.scopes_of(&read.source).await? } else { Vec::new() };
     if is_by_file {
         let editions = || former.iter().map(|row| (&*row.file, row.as_of)).chain([(file_of(read), read.origin.as_of)]);
@@ -96,40 +135,32 @@ async fn named(
             ColumnBuilder::collect(FILE, Type::Text, editions().map(|(file, _)| Value::Text(file))),
             ColumnBuilder::collect(AS_OF, Type::TimestampUtc, editions().map(|(_, time)| time.into())),
         ])?;
-        let tally = |scope: &str| (scope.to_string(), Tally { staged: rows.height(), ..Tally::default() });
+        let tally = |scope: &str| (scope.to_string(), Tally { staged: height, ..Tally::default() });
         let tallies = scoping.of(&values)?.str()?.iter().flatten().map(tally).collect();
-        return Ok((tallies, Some(distinct_scopes(scoping, values)?)));
+        return Ok((Tallies(tallies), Some(distinct_scopes(scoping, values)?)));
     }
     let defs = staged.schema.table().select(scoping.columns())?;
-    let layout: Vec<_> = defs.iter().map(|def| (fold(&def.name), def.ty.dtype())).collect();
-    let (pieces, outside, scoping) = (rows.clone(), staged.extracts[0].outside_scopes.clone(), scoping.clone());
-    let find = move || {
-        let under_stored_names = |rows: &DataFrame| {
-            let mut values = frames::stack([rows], &layout)?;
-            values.set_column_names(scoping.columns())?;
-            Ok::<_, crate::Error>(values)
-        };
-        let (mut tallies, mut found) = (Tallies::new(), Vec::new());
-        for piece in &pieces.frames {
-            let values = under_stored_names(&piece.get(&pool)?)?;
-            count(&mut tallies, &scoping, &values, |tally| &mut tally.staged)?;
-            found.push(distinct_scopes(&scoping, values)?);
-        }
-        for values in &outside {
-            let values = under_stored_names(values)?;
-            scoping.of(&values)?.str()?.iter().flatten().for_each(|scope| _ = tallies.entry(scope.into()).or_default());
-            found.push(values);
-        }
-        drop(pieces);
-        let layout = frames::layout(&under_stored_names(&DataFrame::empty())?);
-        Ok((tallies, distinct_scopes(&scoping, frames::stack(&found, &layout)?)?))
-    };
-    let (tallies, values) = table.context.workers().run(find).await?;
-    if tallies.is_empty() {
-        // A file that has been emptied speaks of the scopes that it had.
-        return Ok((former.into_iter().map(|row| (row.scope, Tally::default())).collect(), None));
+    let layout = defs.iter().map(|def| (fold(&def.name), def.ty.dtype())).collect();
+    let naming = NameScopes { scoping: scoping.clone(), layout };
+    let (mut tallies, mut found) = (Tallies::default(), Vec::new());
+    for named in table.context.each(naming.clone(), rows.clone()).await? {
+        let (counted, SmallFrame(values)) = named?;
+        tallies += counted;
+        found.push(values);
     }
-    Ok((tallies, Some(values).filter(|_| rows.bytes() <= table.context.config.partition_bytes())))
+    for values in outside_scopes {
+        let values = naming.under_stored_names(values)?;
+        scoping.of(&values)?.str()?.iter().flatten().for_each(|scope| _ = tallies.0.entry(scope.into()).or_default());
+        found.push(values);
+    }
+    if tallies.0.is_empty() {
+        // A file that has been emptied speaks of the scopes that it had.
+        return Ok((Tallies(former.into_iter().map(|row| (row.scope, Tally::default())).collect()), None));
+    }
+    if bytes > table.context.config.partition_bytes() {
+        return Ok((tallies, None));
+    }
+    Ok((tallies, Some(table.context.workers().run(move || naming.distinct(&found)).await?)))
 }
 
 /// The name that its rows have in the table.
@@ -137,17 +168,16 @@ fn file_of(read: &ReadExtract) -> &str {
     read.loaded_as.as_ref().unwrap_or(&read.origin.name)
 }
 
-/// The tasks of an extract and what it replaces, or else why it is refused.
+/// The work of merging an extract and what it replaces, or else why it is refused.
 pub(super) async fn compare(
     table: &mut OpenTable,
     staged: &mut StagedGroup,
     whole: &WholeTable,
-) -> Result<Result<(Vec<Task>, Replacement), (Code, String)>> {
+) -> Result<Result<(Vec<Work>, Replacement), (Code, String)>> {
     let (config, schema) = (table.context.config.clone(), staged.schema.clone());
     let scoping = schema.scoping().ok_or_else(|| crate::Error::internal("the table has no scope"))?;
-    let (rows, is_keyed) = (Arc::new(staged.take_rows()), schema.shape.layout().is_keyed);
-    let (mut tallies, values) = named(table, staged, &rows, &scoping).await?;
-    let rows = Arc::into_inner(rows).ok_or_else(|| crate::Error::internal("the staged rows are still in use"))?;
+    let is_keyed = schema.shape.layout().is_keyed;
+    let (Tallies(mut tallies), values) = named(table, staged, &scoping).await?;
     let timetable = table.store.timetable(texts_of(tallies.keys()).into_columns()).await?;
     let file = file_of(&staged.extracts[0].read).to_string();
     if let Some(reason) = unplaced_edit(&config, &staged.extracts[0].read, &timetable) {
@@ -182,15 +212,13 @@ pub(super) async fn compare(
         let keyed = frames::with(values.clone(), [scoping.of(&values)?])?;
         Ok::<_, crate::Error>(crate::merge::with_keys(&keyed, &texts)?.drop(KEY)?)
     });
-    let among = Among { values: values.transpose()?, scoping, texts };
-
-    let (tasks, replaced) = match is_keyed {
-        true => (keyed(table, staged, rows, whole, &among, &mut tallies).await?, Vec::new()),
-        false => {
-            let tasks = Partitioner::new(&table.context, &schema).slice(rows).into_iter();
-            (tasks.map(|rows| Task { rows, ..Task::default() }).collect(), appended(table, &among, &mut tallies).await?)
-        }
+    let among = Among { values: values.transpose()?.map(SmallFrame), scoping, texts: SmallFrame(texts) };
+    let mut tallies = Tallies(tallies);
+    let (work, replaced) = match is_keyed {
+        true => (keyed(table, staged, whole, among, &mut tallies).await?, Vec::new()),
+        false => (share_out(table, staged).await?, appended(table, among, &mut tallies).await?),
     };
+    let Tallies(tallies) = tallies;
     let shortfall =
         |tally: &Tally| Shortfall { live: tally.live, absent: tally.absent, has_no_rows: tally.staged == 0 };
     let excess = tallies.iter().find_map(|(scope, tally)| Some((scope, shortfall(tally).excess(&config)?)));
@@ -206,7 +234,7 @@ pub(super) async fn compare(
     // A trial merge does not see these deletes, as its snapshots are not stored.
     let removed = Outcomes { removed: tallies.values().map(|tally| tally.absent as u64).sum(), ..Outcomes::default() };
     let trial = staged.extracts[0].read.trial.as_ref().and_then(|trial| trial.refusal(schema.shape.layout(), removed));
-    Ok(trial.map_or(Ok((tasks, Replacement { snapshots, replaced })), Err))
+    Ok(trial.map_or(Ok((work, Replacement { snapshots, replaced })), Err))
 }
 
 /// A file's modified time must not put its old rows over a scope's newer ones, only because it was mended.
@@ -226,60 +254,73 @@ fn unplaced_edit(config: &crate::config::Config, read: &ReadExtract, timetable: 
 async fn keyed(
     table: &mut OpenTable,
     staged: &mut StagedGroup,
-    rows: Frames,
     whole: &WholeTable,
-    among: &Among,
+    among: Among,
     tallies: &mut Tallies,
-) -> Result<Vec<Task>> {
-    let (old, context) = (table.recorded.schema.clone(), table.context.clone());
+) -> Result<Vec<Work>> {
+    let old = table.recorded.schema.clone();
     let (mut columns, scoping) = (old.lookup_names(), among.scoping.clone());
     columns.extend(scoping.columns().iter().filter(|name| !columns.contains(name)).cloned().collect::<Vec<_>>());
-    let mut live = Frames::default();
-    if !tallies.is_empty() && old.exists && old.table().select(&columns).is_ok() {
-        live.frames =
-            table.store.live_rows_among(&old, &columns, Some(whole.time.into()), Some(among), &context.pool).await?;
-    }
     let defs = staged.schema.table().select(columns.iter().filter(|name| *name != KEY))?;
-    live.layout =
-        defs.into_iter().map(|def| (def.name, def.ty.dtype())).chain([(KEY.into(), DataType::String)]).collect();
-
-    let (tables, partitioner) = ([rows, staged.take_rejected_keys(), live], Partitioner::new(&context, &staged.schema));
-    let (mut counted, is_trusted) = (std::mem::take(tallies), whole.doubt.is_none());
-    let compare = move || {
-        let (pool, mut tasks) = (&partitioner.pool, Vec::new());
-        let pooled = |keys: DataFrame| (keys.height() > 0).then(|| PooledFrame::new(keys, pool)).transpose();
-        for [rows, rejected, live] in partitioner.split(tables)? {
-            let live = live.stacked(pool)?;
-            let Unseen { absent, unobserved } =
-                Unseen::of(&rows.only(|name| name == KEY, pool)?, &rejected.stacked(pool)?, &live)?;
-            count(&mut counted, &scoping, &live, |tally| &mut tally.live)?;
-            count(&mut counted, &scoping, &absent, |tally| &mut tally.absent)?;
-            let absent = if is_trusted { pooled(absent)? } else { None };
-            tasks.push(Task { rows, scanned: None, absent, unobserved: pooled(unobserved)? });
-        }
-        Ok((tasks, counted))
+    let layout = defs.into_iter().map(|def| (def.name, def.ty.dtype())).chain([(KEY.into(), DataType::String)]);
+    let has_rows = !tallies.0.is_empty() && old.exists && old.table().select(&columns).is_ok();
+    let scan =
+        has_rows.then(|| Scan { schema: old, columns: columns.clone(), time: Some(whole.time), among: Some(among) });
+    let ranges = shuffle::by_key(table, staged, scan, layout.collect()).await?;
+    let compare = Compare {
+        schema: staged.schema.clone(),
+        address: columns,
+        scoping: Some(scoping),
+        is_trusted: whole.doubt.is_none(),
+        has_rows: true,
+        keeps_scan: false,
     };
-    let tasks;
-    (tasks, *tallies) = context.workers().run(compare).await?;
-    Ok(tasks)
+    let (work, counted) = compare.run(&table.context, ranges).await?;
+    *tallies += counted;
+    Ok(work)
 }
 
 /// The numbers of the rows that the scopes have now.
-async fn appended(table: &mut OpenTable, among: &Among, tallies: &mut Tallies) -> Result<Vec<PooledFrame>> {
-    const AT_ONCE: usize = 1 << 14;
-    let (schema, pool): (Arc<_>, _) = (table.recorded.schema.clone(), table.context.pool.clone());
-    let (numbers, mut replaced) = (schema.table().key, Vec::new());
-    if !schema.exists || tallies.is_empty() {
+async fn appended(table: &mut OpenTable, among: Among, tallies: &mut Tallies) -> Result<Vec<Parcel<PooledFrame>>> {
+    let (schema, mut replaced) = (table.recorded.schema.clone(), Vec::new());
+    if !schema.exists || tallies.0.is_empty() {
         return Ok(replaced);
     }
-    let mut pieces =
-        table.store.rows_among(&schema, &[&numbers, among.scoping.columns()].concat(), None, Some(among)).await?;
-    while let Some(rows) = pieces.try_next().await? {
-        count(tallies, &among.scoping, &rows, |tally| &mut tally.live)?;
-        for start in (0..rows.height()).step_by(AT_ONCE) {
-            replaced.push(PooledFrame::new(frames::select(&rows.slice(start as i64, AT_ONCE), &numbers)?, &pool)?);
-        }
+    let tasks = vec![(); table.context.tasks_for(usize::MAX).await?];
+    for (numbers, counted) in table.context.run(FindAppended { schema, among }, &mut table.store, tasks).await? {
+        replaced.extend(Some(numbers).filter(|numbers| numbers.rows > 0));
+        *tallies += counted;
     }
-    tallies.values_mut().for_each(|tally| tally.absent = tally.live.saturating_sub(tally.staged));
+    tallies.0.values_mut().for_each(|tally| tally.absent = tally.live.saturating_sub(tally.staged));
     Ok(replaced)
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct FindAppended {
+    schema: Arc<Schema>,
+    among: Among,
+}
+
+#[async_trait]
+impl Round for FindAppended {
+    const NAME: &str = "find replaced";
+    type Site = Store;
+    type Input = ();
+    type Output = (Parcel<PooledFrame>, Tallies);
+
+    async fn task(self: Arc<Self>, context: &Context, store: &mut Store, (): ()) -> Result<Self::Output> {
+        const AT_ONCE: usize = 1 << 14;
+        let (Self { schema, among }, pool) = (&*self, &context.pool);
+        let (numbers, mut replaced, mut tallies) = (schema.table().key, Vec::new(), Tallies::default());
+        store.keep_share();
+        let mut pieces =
+            store.rows_among(schema, &[&numbers, among.scoping.columns()].concat(), None, Some(among)).await?;
+        while let Some(rows) = pieces.try_next().await? {
+            tallies.count(Some(&among.scoping), &rows, |tally| &mut tally.live)?;
+            for start in (0..rows.height()).step_by(AT_ONCE) {
+                replaced.push(PooledFrame::new(frames::select(&rows.slice(start as i64, AT_ONCE), &numbers)?, pool)?);
+            }
+        }
+        Ok((Parcel::new(replaced, pool).await?, tallies))
+    }
 }

@@ -1,9 +1,11 @@
 //! What an extract says of the table.
 
+use serde::{Deserialize, Serialize};
+
 use crate::ExtractKind;
 use crate::store::format::Shape;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Coverage {
     /// Some rows.
     Rows,

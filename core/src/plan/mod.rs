@@ -71,6 +71,7 @@ pub(crate) fn request(config: &Config, recorded: &Recorded, watermark: &dyn Wate
         appends: !shape.layout().is_keyed,
         whole: shape.snapshot.is_some(),
         keys_scanned: recorded.checkpoint.keys_scanned.filter(|_| shape.layout().is_keyed && !shape.is_scoped()),
+        split_bytes: None,
         workers: config.tuning.workers.clone(),
         key_case: shape.key_case,
     }

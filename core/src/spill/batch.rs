@@ -1,9 +1,11 @@
 //! Batches in the pool. A column of cells can mix types, so on disk it is not Arrow.
 
+use std::mem::take;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Reservation, SpillPool, damaged};
+use super::exchange::{read_json, write_json};
+use super::{Reservation, SpillPool, Wire, damaged};
 use crate::batch::Malformed;
 use crate::value::Cells;
 use crate::{Batch, Result, Value};
@@ -12,11 +14,11 @@ use crate::{Batch, Result, Value};
 const COLUMN_OVERHEAD: usize = 128;
 
 /// A batch that waits to be staged.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) enum PooledBatch {
-    InMemory(Arc<Batch>, #[expect(dead_code, reason = "held for its drop")] Reservation),
-    /// The batch without its rows, and where they are.
-    OnDisk(Box<Batch>, Range<u64>),
+    InMemory(Arc<Batch>, #[expect(dead_code, reason = "held for its drop")] Arc<Reservation>),
+    /// The batch without its rows, how many there are, and where.
+    OnDisk(Box<Batch>, usize, Range<u64>),
 }
 
 impl PooledBatch {
@@ -26,34 +28,68 @@ impl PooledBatch {
             return Ok(Self::InMemory(Arc::new(batch), reservation));
         }
         let mut bytes = Vec::with_capacity(batch.size() + batch.lines.len() + 16 * (batch.columns.len() + 2));
-        let line = |line: &u64| Value::Integer(*line as i64);
-        std::mem::take(&mut batch.lines).iter().map(line).collect::<Cells>().write(&mut bytes);
-        let malformed = std::mem::take(&mut batch.malformed);
-        let malformed =
-            malformed.iter().flat_map(|row| [line(&row.line), Value::Text(&row.text), Value::Text(&row.reason)]);
-        malformed.collect::<Cells>().write(&mut bytes);
-        batch.columns.drain(..).for_each(|column| column.write(&mut bytes));
-        Ok(Self::OnDisk(Box::new(batch), pool.write(&bytes)?))
+        let height = batch.height();
+        drain(&mut batch, &mut bytes);
+        Ok(Self::OnDisk(Box::new(batch), height, pool.write(&bytes)?))
     }
 
     pub(crate) fn get(&self, pool: &SpillPool) -> Result<Arc<Batch>> {
         match self {
             Self::InMemory(batch, _) => Ok(batch.clone()),
-            Self::OnDisk(batch, span) => {
-                refill(Batch::clone(batch), &pool.read(span.clone())?).map(Arc::new).ok_or_else(damaged)
+            Self::OnDisk(batch, _, span) => {
+                refill(Batch::clone(batch), &mut &pool.read(span.clone())?[..]).map(Arc::new).ok_or_else(damaged)
             }
         }
     }
+
+    /// The same, and lets go of it.
+    pub(crate) fn take(self, pool: &SpillPool) -> Result<Arc<Batch>> {
+        self.get(pool)
+    }
 }
 
-fn refill(mut batch: Batch, mut bytes: &[u8]) -> Option<Batch> {
+impl Wire for PooledBatch {
+    fn size(&self) -> (usize, usize) {
+        match self {
+            Self::InMemory(batch, _) => (batch.height(), batch.size()),
+            Self::OnDisk(_, height, span) => (*height, (span.end - span.start) as usize),
+        }
+    }
+
+    fn write(self, out: &mut Vec<u8>, pool: &SpillPool) -> Result<()> {
+        let mut batch = Arc::unwrap_or_clone(self.take(pool)?);
+        let Batch { lines, columns, malformed, .. } = &mut batch;
+        let mut rows =
+            Batch { lines: take(lines), columns: take(columns), malformed: take(malformed), ..Batch::default() };
+        write_json(&batch, out)?;
+        drain(&mut rows, out);
+        Ok(())
+    }
+
+    fn read(bytes: &mut &[u8], pool: &Arc<SpillPool>) -> Result<Self> {
+        Self::new(refill(read_json(bytes)?, bytes).ok_or_else(damaged)?, pool)
+    }
+}
+
+/// Moves a batch's rows to the end of `out`.
+fn drain(batch: &mut Batch, out: &mut Vec<u8>) {
+    let line = |line: &u64| Value::Integer(*line as i64);
+    take(&mut batch.lines).iter().map(line).collect::<Cells>().write(out);
+    let malformed = take(&mut batch.malformed);
+    let malformed =
+        malformed.iter().flat_map(|row| [line(&row.line), Value::Text(&row.text), Value::Text(&row.reason)]);
+    malformed.collect::<Cells>().write(out);
+    batch.columns.drain(..).for_each(|column| column.write(out));
+}
+
+fn refill(mut batch: Batch, bytes: &mut &[u8]) -> Option<Batch> {
     let line = |value| if let Value::Integer(line) = value { Some(line as u64) } else { None };
-    batch.lines = Cells::read(&mut bytes)?.map(line).collect::<Option<_>>()?;
-    let mut malformed = Cells::read(&mut bytes)?;
+    batch.lines = Cells::read(bytes)?.map(line).collect::<Option<_>>()?;
+    let mut malformed = Cells::read(bytes)?;
     while let Some(first) = malformed.next() {
         let (text, reason) = (malformed.next()?.to_string(), malformed.next()?.to_string());
         batch.malformed.push(Malformed { line: line(first)?, text, reason });
     }
-    batch.columns = batch.fields.iter().map(|_| Some(Cells::read(&mut bytes)?.to_cells())).collect::<Option<_>>()?;
+    batch.columns = batch.fields.iter().map(|_| Some(Cells::read(bytes)?.to_cells())).collect::<Option<_>>()?;
     Some(batch)
 }

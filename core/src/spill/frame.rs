@@ -7,8 +7,9 @@ use polars::prelude::{DataFrame, DataType};
 use polars_arrow::array::{Array, BinaryArray, MutableBinaryValuesArray, Utf8ViewArray};
 use polars_arrow::datatypes::ArrowDataType;
 
+use super::exchange::{read_json, write_json};
 use super::packing::Packing;
-use super::{Reservation, SpillPool, damaged};
+use super::{FrameParcels, Reservation, SpillPool, Wire, damaged, read_bytes, write_bytes};
 use crate::{Result, frames};
 
 /// Unpacking goes over the rows once for each column, so it takes only as many as stay in the processor's cache.
@@ -20,7 +21,7 @@ pub(crate) fn size_of(frame: &DataFrame) -> usize {
     frame.estimated_size() + 16 * texts * frame.height()
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct PooledFrame {
     pub height: usize,
     pub bytes: usize,
@@ -28,9 +29,9 @@ pub(crate) struct PooledFrame {
     place: Place,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 enum Place {
-    InMemory(BinaryArray<i64>, #[expect(dead_code, reason = "held for its drop")] Reservation),
+    InMemory(BinaryArray<i64>, #[expect(dead_code, reason = "held for its drop")] Arc<Reservation>),
     OnDisk { offsets: Range<u64>, rows: Range<u64> },
 }
 
@@ -45,10 +46,7 @@ impl PooledFrame {
         let (height, bytes) = (rows.len(), rows.values().len() + 8 * rows.len());
         let place = match pool.reserve(bytes) {
             Some(reservation) => Place::InMemory(rows, reservation),
-            None => {
-                let offsets: Vec<_> = rows.offsets().iter().map(|offset| offset.to_le_bytes()).collect();
-                Place::OnDisk { offsets: pool.write(offsets.as_flattened())?, rows: pool.write(rows.values())? }
-            }
+            None => Place::OnDisk { offsets: pool.write(&offsets_of(&rows))?, rows: pool.write(rows.values())? },
         };
         Ok(Self { height, bytes, packing, place })
     }
@@ -56,12 +54,7 @@ impl PooledFrame {
     fn rows(&self, pool: &SpillPool) -> Result<BinaryArray<i64>> {
         match &self.place {
             Place::InMemory(rows, _) => Ok(rows.clone()),
-            Place::OnDisk { offsets, rows } => {
-                let offsets = pool.read(offsets.clone())?;
-                let offsets: Vec<_> = offsets.as_chunks().0.iter().copied().map(i64::from_le_bytes).collect();
-                let offsets = offsets.try_into().map_err(|_| damaged())?;
-                Ok(BinaryArray::try_new(ArrowDataType::LargeBinary, offsets, pool.read(rows.clone())?.into(), None)?)
-            }
+            Place::OnDisk { offsets, rows } => array_of(&pool.read(offsets.clone())?, pool.read(rows.clone())?),
         }
     }
 
@@ -104,11 +97,75 @@ impl PooledFrame {
     }
 }
 
+fn offsets_of(rows: &BinaryArray<i64>) -> Vec<u8> {
+    rows.offsets().iter().map(|offset| offset.to_le_bytes()).collect::<Vec<_>>().into_flattened()
+}
+
+fn array_of(offsets: &[u8], rows: Vec<u8>) -> Result<BinaryArray<i64>> {
+    let offsets: Vec<_> = offsets.as_chunks().0.iter().copied().map(i64::from_le_bytes).collect();
+    let offsets = offsets.try_into().map_err(|_| damaged())?;
+    Ok(BinaryArray::try_new(ArrowDataType::LargeBinary, offsets, rows.into(), None)?)
+}
+
+impl Wire for PooledFrame {
+    fn size(&self) -> (usize, usize) {
+        (self.height, self.bytes)
+    }
+
+    fn write(self, out: &mut Vec<u8>, pool: &SpillPool) -> Result<()> {
+        let rows = self.rows(pool)?;
+        write_json(&self.packing, out)?;
+        write_bytes(&offsets_of(&rows), out);
+        write_bytes(rows.values(), out);
+        Ok(())
+    }
+
+    fn read(bytes: &mut &[u8], pool: &Arc<SpillPool>) -> Result<Self> {
+        let packing = pool.share(read_json(bytes)?);
+        Self::of_rows(packing, array_of(read_bytes(bytes)?, read_bytes(bytes)?.into())?, pool)
+    }
+}
+
+/// The names and types of some columns.
+pub(crate) type Layout = Arc<[(String, DataType)]>;
+
+/// How a [`Layout`] is serialized.
+pub(crate) mod layout {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::Layout;
+    use crate::Type;
+
+    pub(crate) fn serialize<S: Serializer>(layout: &Layout, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(layout.iter().map(|(name, dtype)| (name, Type::of(dtype).unwrap_or_default())))
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Layout, D::Error> {
+        Ok(Vec::<(String, Type)>::deserialize(deserializer)?.into_iter().map(|(name, ty)| (name, ty.dtype())).collect())
+    }
+}
+
+impl Wire for Frames {
+    fn size(&self) -> (usize, usize) {
+        self.frames.size()
+    }
+
+    fn write(self, out: &mut Vec<u8>, pool: &SpillPool) -> Result<()> {
+        write_json(&FrameParcels { parcels: Vec::new(), layout: self.layout }, out)?;
+        self.frames.write(out, pool)
+    }
+
+    fn read(bytes: &mut &[u8], pool: &Arc<SpillPool>) -> Result<Self> {
+        let FrameParcels { layout, .. } = read_json(bytes)?;
+        Ok(Self { frames: Vec::read(bytes, pool)?, layout })
+    }
+}
+
 /// Pooled frames that are one table when they are stacked in a layout.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Frames {
     pub frames: Vec<PooledFrame>,
-    pub layout: Arc<[(String, DataType)]>,
+    pub layout: Layout,
 }
 
 impl Frames {

@@ -5,6 +5,7 @@ use polars_arrow::array::{Array, BinaryArray, PrimitiveArray, Utf8ViewArray};
 use polars_arrow::datatypes::ArrowDataType;
 use polars_arrow::types::NativeType;
 use polars_row::{ArrayRef, RowEncodingOptions};
+use serde::{Deserialize, Serialize};
 
 use super::damaged;
 use crate::names::KEY;
@@ -12,12 +13,35 @@ use crate::value::Data;
 use crate::{Error, Result, Type, convert_column};
 
 /// How the rows of a frame are packed.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Packing {
     /// Each column's name and type, and the slot that has its values. Those of a column of no type are in none.
     columns: Vec<(String, Type, Option<usize>)>,
     /// The values in each row. The [`KEY`] is first if there is one, and also stands for any column that equals it.
-    slots: Vec<ArrowDataType>,
+    slots: Vec<Slot>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+enum Slot {
+    Boolean,
+    Int,
+    Wide,
+    Float,
+    Text,
+    Binary,
+}
+
+impl Slot {
+    fn dtype(self) -> ArrowDataType {
+        match self {
+            Slot::Boolean => ArrowDataType::Boolean,
+            Slot::Int => ArrowDataType::Int64,
+            Slot::Wide => ArrowDataType::Int128,
+            Slot::Float => ArrowDataType::UInt64,
+            Slot::Text => ArrowDataType::Utf8View,
+            Slot::Binary => ArrowDataType::BinaryView,
+        }
+    }
 }
 
 /// The encoding would change a negative zero, so floats go through it as their bits.
@@ -26,27 +50,27 @@ fn recast<A: NativeType, B: NativeType>(array: &PrimitiveArray<A>, cast: fn(A) -
         .with_validity(array.validity().cloned())
 }
 
-fn to_slot(data: Data) -> Option<ArrayRef> {
+fn to_slot(data: Data) -> Option<(Slot, ArrayRef)> {
     Some(match data {
         Data::Null => return None,
-        Data::Boolean(array) => array.boxed(),
-        Data::Int(array) => array.boxed(),
-        Data::Wide(array) => array.boxed(),
-        Data::Float(array) => recast(&array, f64::to_bits).boxed(),
-        Data::Text(array) => array.boxed(),
-        Data::Binary(array) => array.boxed(),
+        Data::Boolean(array) => (Slot::Boolean, array.boxed()),
+        Data::Int(array) => (Slot::Int, array.to(Slot::Int.dtype()).boxed()),
+        Data::Wide(array) => (Slot::Wide, array.to(Slot::Wide.dtype()).boxed()),
+        Data::Float(array) => (Slot::Float, recast(&array, f64::to_bits).boxed()),
+        Data::Text(array) => (Slot::Text, array.boxed()),
+        Data::Binary(array) => (Slot::Binary, array.boxed()),
     })
 }
 
-fn of_slot(slot: &dyn Array) -> Option<Data> {
-    let array = slot.as_any();
-    Some(match slot.dtype() {
-        ArrowDataType::Boolean => Data::Boolean(array.downcast_ref().cloned()?),
-        ArrowDataType::Int64 => Data::Int(array.downcast_ref().cloned()?),
-        ArrowDataType::Int128 => Data::Wide(array.downcast_ref().cloned()?),
-        ArrowDataType::UInt64 => Data::Float(recast(array.downcast_ref()?, f64::from_bits)),
-        ArrowDataType::Utf8View => Data::Text(array.downcast_ref().cloned()?),
-        _ => Data::Binary(array.downcast_ref().cloned()?),
+fn of_slot(slot: Slot, array: &dyn Array) -> Option<Data> {
+    let array = array.as_any();
+    Some(match slot {
+        Slot::Boolean => Data::Boolean(array.downcast_ref().cloned()?),
+        Slot::Int => Data::Int(array.downcast_ref().cloned()?),
+        Slot::Wide => Data::Wide(array.downcast_ref().cloned()?),
+        Slot::Float => Data::Float(recast(array.downcast_ref()?, f64::from_bits)),
+        Slot::Text => Data::Text(array.downcast_ref().cloned()?),
+        Slot::Binary => Data::Binary(array.downcast_ref().cloned()?),
     })
 }
 
@@ -71,24 +95,27 @@ impl Packing {
             columns.push((column.name().to_string(), ty, slot));
         }
         let (options, contexts) = (vec![RowEncodingOptions::NO_ORDER; slots.len()], vec![None; slots.len()]);
-        let rows = polars_row::convert_columns(frame.height(), &slots, &options, &contexts).into_array();
-        Ok((Self { columns, slots: slots.iter().map(|slot| slot.dtype().clone()).collect() }, rows))
+        let (slots, arrays): (Vec<_>, Vec<_>) = slots.into_iter().unzip();
+        let rows = polars_row::convert_columns(frame.height(), &arrays, &options, &contexts).into_array();
+        Ok((Self { columns, slots }, rows))
     }
 
     /// The first `count` slots of some rows.
     #[expect(unsafe_code, reason = "the decoder trusts its input")]
     fn decode(&self, mut rows: Vec<&[u8]>, count: usize) -> Vec<ArrayRef> {
         let (options, contexts) = (vec![RowEncodingOptions::NO_ORDER; count], vec![None; count]);
+        let dtypes: Vec<_> = self.slots[..count].iter().map(|slot| slot.dtype()).collect();
         // SAFETY: a pooled frame only gives rows that `pack` encoded with these slots and options. They have been in
-        // memory since, or in a file that has no name.
-        unsafe { polars_row::decode::decode_rows(&mut rows, &options, &contexts, &self.slots[..count]) }
+        // memory since, in a file that has no name, or in a record of the exchange whose checksum has held.
+        unsafe { polars_row::decode::decode_rows(&mut rows, &options, &contexts, &dtypes) }
     }
 
     pub(super) fn unpack(&self, rows: Vec<&[u8]>, wanted: impl Fn(&str) -> bool) -> Result<DataFrame> {
         let (height, columns) = (rows.len(), || self.columns.iter().filter(|(name, ..)| wanted(name)));
         let slots = self.decode(rows, columns().filter_map(|(.., slot)| *slot).max().map_or(0, |last| last + 1));
         let column = |(name, ty, slot): &(String, Type, Option<usize>)| {
-            let data = slot.map_or(Some(Data::Null), |slot| of_slot(&*slots[slot])).ok_or_else(damaged)?;
+            let data =
+                slot.map_or(Some(Data::Null), |slot| of_slot(self.slots[slot], &*slots[slot])).ok_or_else(damaged)?;
             Ok(data.into_column(name, *ty, height))
         };
         Ok(DataFrame::new(height, columns().map(column).collect::<Result<_>>()?)?)

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use polars::prelude::DataFrame;
 use regex::Regex;
+use serde::{Deserialize, Serialize};
 
 use super::Fault;
 use super::clean::regex;
@@ -11,14 +12,33 @@ use super::rule::{ColumnRule, Literal};
 use crate::names::{quoted, trim};
 use crate::{Code, Error, Result, Type, Value, Values};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Checks {
     column: String,
     min: Option<String>,
     max: Option<String>,
     one_of: Vec<String>,
-    /// As it was written, and for the whole of a value.
-    pattern: Option<(String, Regex)>,
+    pattern: Option<WholePattern>,
+}
+
+/// A regular expression as it was written, and for the whole of a value.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+struct WholePattern(String, Regex);
+
+impl TryFrom<String> for WholePattern {
+    type Error = Error;
+
+    fn try_from(pattern: String) -> Result<Self> {
+        regex("pattern", &pattern)?;
+        regex("pattern", &format!("^(?:{pattern})$")).map(|whole| Self(pattern, whole))
+    }
+}
+
+impl From<WholePattern> for String {
+    fn from(pattern: WholePattern) -> Self {
+        pattern.0
+    }
 }
 
 /// The types in which a value and a setting are compared. The first that takes both counts.
@@ -58,11 +78,7 @@ impl Checks {
         if min.iter().chain(&max).any(|bound| order(Value::Text(bound), bound).is_none()) {
             return Err(Error::config("`min` and `max` are numbers, or dates or times such as \"2025-01-31\""));
         }
-        let whole = |pattern: &String| {
-            regex("pattern", pattern)?;
-            Ok::<_, Error>((pattern.clone(), regex("pattern", &format!("^(?:{pattern})$"))?))
-        };
-        let (pattern, one_of) = (rule.pattern.as_ref().map(whole).transpose()?, &rule.one_of);
+        let (pattern, one_of) = (rule.pattern.clone().map(WholePattern::try_from).transpose()?, &rule.one_of);
         let has_any = min.is_some() || max.is_some() || pattern.is_some() || !one_of.is_empty();
         let one_of = one_of.iter().map(|Literal(value)| value.clone()).collect();
         Ok(has_any.then(|| Self { column: column.into(), min, max, one_of, pattern }))
@@ -96,7 +112,8 @@ impl Checks {
             let more = if self.one_of.len() > listed.len() { " and others" } else { "" };
             return Some((Code::NotListed, format!("one of {}{more}", listed.join(", "))));
         }
-        let (pattern, _) = self.pattern.as_ref().filter(|(_, whole)| !whole.is_match(trim(&value.to_string())))?;
+        let WholePattern(pattern, _) =
+            self.pattern.as_ref().filter(|whole| !whole.1.is_match(trim(&value.to_string())))?;
         Some((Code::NoMatch, format!("a value like {pattern}")))
     }
 }

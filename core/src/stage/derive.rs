@@ -3,12 +3,13 @@
 use chrono::{DateTime, LocalResult, TimeZone};
 use chrono_tz::Tz;
 use polars::prelude::{Column, DataFrame};
+use serde::{Deserialize, Serialize};
 
 use super::{ColumnRule, Fault};
 use crate::value::DAY;
 use crate::{Code, ColumnBuilder, Error, Pattern, Result, Type, Value, Values, frames, names};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) enum Step {
     Join { date: String, time: String, into: String },
     ToUtc { column: String, zone: Tz },

@@ -1,5 +1,7 @@
 //! Digests of cells and rows. They are part of the stored format.
 
+use std::hash::{BuildHasher, RandomState};
+
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128, xxh3_128_with_seed};
 
 use super::Plan;
@@ -106,4 +108,9 @@ pub(crate) fn hex(digest: u128) -> String {
 pub(crate) fn guid(digest: u128) -> String {
     let hex = hex(digest);
     [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| &hex[part]).join("-")
+}
+
+/// Text like a digest that no other call gives.
+pub(crate) fn random() -> String {
+    [0, 1].map(|half: u8| format!("{:016x}", RandomState::new().hash_one(half))).concat()
 }

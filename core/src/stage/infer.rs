@@ -1,5 +1,7 @@
 //! Chooses the type of an undeclared column, from what it has and what some extracts show.
 
+use serde::{Deserialize, Serialize};
+
 use super::conventions::Findings;
 use super::profile::Tally;
 use crate::Type;
@@ -34,7 +36,7 @@ impl Kind {
 }
 
 /// The values that fit one kind.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 struct Fit {
     all: Tally,
     /// How many of them are more than a plain number, which could be a code.
@@ -42,7 +44,7 @@ struct Fit {
 }
 
 /// What the values of a column show of its type.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Shown {
     filled: u64,
     fits: [Fit; 4],

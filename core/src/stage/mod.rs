@@ -8,6 +8,7 @@ pub(crate) mod digest;
 mod fixed;
 mod headers;
 mod infer;
+mod join;
 mod plan;
 mod profile;
 pub(crate) mod reshape;
@@ -70,6 +71,12 @@ pub trait Stager: Debug + Send + Sync {
     /// in order.
     fn reshape(&self, batch: Batch, _extract: &mut Reshaping) -> Result<Batch> {
         Ok(batch)
+    }
+
+    /// Whether a cluster may reshape and survey the [splits](crate::Request::split_bytes) of a file apart. It may if
+    /// neither depends on earlier rows, and [`Survey::state`] is not used.
+    fn takes_splits(&self) -> bool {
+        false
     }
 
     /// Adds a batch to the survey of its extract, or of its sheet.

@@ -1,6 +1,7 @@
 //! Decides the name, type and spelling of each column of an extract. Nothing is guessed.
 
 use hashbrown::HashSet;
+use serde::{Deserialize, Serialize};
 
 use super::checks::Checks;
 use super::conventions::{Context, Conventions, Findings, MARKS, Neighbours, ORDERS};
@@ -16,7 +17,7 @@ use crate::value::{Inferred, Reading};
 use crate::{Code, ColumnDef, Error, Field, Result, Type};
 
 /// How a [`Stager`](super::Stager) reads the columns of one extract.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Plan {
     pub(crate) columns: Vec<ColumnPlan>,
     pub(super) steps: Vec<Step>,
@@ -39,7 +40,7 @@ pub struct Plan {
     pub state: serde_json::Value,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct ColumnPlan {
     /// The index of its field in the batch.
     pub field: usize,

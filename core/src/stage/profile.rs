@@ -1,6 +1,7 @@
 //! What the values of one column show about its type and spelling.
 
 use chrono::{DateTime, Datelike};
+use serde::{Deserialize, Serialize};
 
 use super::shapes::Shapes;
 use super::typing::is_listed;
@@ -9,7 +10,7 @@ use crate::value::{Cells, Certainty, Exact, Inferred, is_placeholder, is_word, n
 use crate::{DAY, DateOrder, DecimalMark, Pattern, Type, Value};
 
 /// A cell to show in a message.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Example {
     pub line: u64,
     pub text: String,
@@ -23,7 +24,7 @@ impl Example {
 }
 
 /// Which of two conventions the values follow.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Evidence {
     /// For each convention, how many values fit only it, and the first.
     pub only: [(u64, Option<Box<Example>>); 2],
@@ -48,7 +49,7 @@ impl Evidence {
 }
 
 /// Some values, and the narrowest type that holds them.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Tally {
     pub count: u64,
     pub inferred: Inferred,
@@ -65,7 +66,7 @@ impl Tally {
 }
 
 /// The values that are numbers.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Numbers {
     /// Those that fit a decimal point, and those that fit a decimal comma.
     pub by_mark: [Tally; 2],
@@ -163,27 +164,27 @@ impl Numbers {
             }
         }
         match written.unit {
-            Some(unit) => self.add_unit(unit),
+            Some(unit) => self.add_unit(unit, 1),
             None if text.bytes().take(5).all(|byte| byte.is_ascii_digit()) => self.add_serial(any),
             None => {}
         }
         true
     }
 
-    fn add_unit(&mut self, unit: &str) {
+    pub(super) fn add_unit(&mut self, unit: &str, more: u64) {
         match self.units.iter_mut().find(|(known, _)| known == unit) {
-            Some((_, count)) => *count += 1,
-            None => self.units.push((unit.into(), 1)),
+            Some((_, count)) => *count += more,
+            None => self.units.push((unit.into(), more)),
         }
     }
 }
 
 /// The first and last of some days.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Span(Option<(i64, i64)>);
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Span(pub Option<(i64, i64)>);
 
 impl Span {
-    fn add(&mut self, day: i64) {
+    pub(super) fn add(&mut self, day: i64) {
         self.0 = Some(self.0.map_or((day, day), |(first, last)| (first.min(day), last.max(day))));
     }
 
@@ -193,7 +194,7 @@ impl Span {
 }
 
 /// The values that are dates or times.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Times {
     pub local: Tally,
     pub zoned: Tally,
@@ -230,7 +231,7 @@ impl Times {
         tally.add(1, Inferred::of_cell(time));
     }
 
-    fn add_short_year(&mut self, year: i64, line: u64, text: &str) {
+    pub(super) fn add_short_year(&mut self, year: i64, line: u64, text: &str) {
         if self.latest_short_year.as_ref().is_none_or(|(latest, _)| year > *latest) {
             self.latest_short_year = Some((year, Example::of(line, text)));
         }
@@ -274,7 +275,7 @@ impl Times {
 }
 
 /// The values that are true or false.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Booleans {
     pub count: u64,
     /// Whether there is a false, and whether there is a true. A word that means little else stands for both.
@@ -283,7 +284,7 @@ pub(super) struct Booleans {
     pub pairs: u16,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct ColumnProfile {
     /// Cells that are neither blank, nor errors, nor placeholders.
     pub filled: u64,

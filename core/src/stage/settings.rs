@@ -253,6 +253,10 @@ impl Stager for Staging {
         super::reshape::reshape(self, batch, extract)
     }
 
+    fn takes_splits(&self) -> bool {
+        self.rules.iter().all(|(_, rule)| !rule.fill_down)
+    }
+
     fn survey(&self, batch: &Batch, survey: &mut Survey) {
         survey.add(batch, self);
     }

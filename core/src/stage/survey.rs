@@ -1,5 +1,7 @@
 //! What the values of an extract show about its columns.
 
+use serde::{Deserialize, Serialize};
+
 use super::Staging;
 use super::headers::Header;
 use super::profile::{CellReader, ColumnProfile};
@@ -8,7 +10,7 @@ use crate::value::temporal;
 use crate::{Batch, Field, frames};
 
 /// What a [`Stager`](super::Stager) has learnt of one extract's columns.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Survey {
     pub(crate) fields: Vec<Field>,
     pub(crate) sheet: Option<String>,

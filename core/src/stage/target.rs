@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
+use serde::{Deserialize, Serialize};
 
 use super::Plan;
 use super::conventions::Conventions;
@@ -39,7 +40,7 @@ pub struct Target {
 }
 
 /// The type that a column already has.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Known {
     pub inferred: Inferred,
     pub binding: bool,
@@ -83,7 +84,7 @@ impl Target {
     }
 
     /// Widens the known types to take these extracts, so that all are read as the same.
-    pub(crate) fn widen<'a>(&mut self, plans: impl IntoIterator<Item = &'a Plan>) {
+    pub(crate) fn widen<'a>(&mut self, plans: impl IntoIterator<Item = &'a Arc<Plan>>) {
         let mut undeclared: BTreeMap<(bool, String), Vec<&Shown>> = BTreeMap::new();
         for plan in plans {
             for column in &plan.columns {
@@ -111,7 +112,7 @@ impl Target {
 /// Adds what some extracts show to a pipeline's conventions.
 pub(crate) fn learn<'a>(
     conventions: &mut BTreeMap<String, Conventions>,
-    plans: impl Iterator<Item = &'a Plan> + Clone,
+    plans: impl Iterator<Item = &'a Arc<Plan>> + Clone,
 ) {
     let columns = || plans.clone().flat_map(|plan| &plan.columns);
     columns().for_each(|column| conventions.entry(fold(&column.name)).or_default().add(&column.conventions));

@@ -1,6 +1,7 @@
 //! The stored format, and typed access to it through a sink's transaction.
 
 pub(crate) mod documents;
+mod fork;
 pub(crate) mod format;
 pub(crate) mod key;
 pub(crate) mod records;
@@ -16,6 +17,7 @@ use polars::prelude::DataFrame;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub(crate) use self::fork::{Chores, Widen};
 use self::records::{FileRow, LoadRow, Record, RejectRow, StateRow};
 pub(crate) use self::scopes::Among;
 use crate::{Access, Change, Error, Part, RefusedRow, Result, Sink, Table, Transaction, Workers, frames};
@@ -40,19 +42,23 @@ impl Store {
 
     /// The same for a transaction that has begun.
     pub(crate) async fn of(transaction: Box<dyn Transaction>, workers: &Workers) -> Result<Self> {
-        let mut store = Self {
+        let mut store = Self::new(transaction, workers);
+        // The format comes first, and alone: a newer one may have other columns.
+        let formats = store.scan(&StateRow::table(), &["format".into()]).await?;
+        frames::column(&formats, "format")?.i64()?.iter().flatten().try_for_each(format::check_format)?;
+        store.state = store.all().await?;
+        Ok(store)
+    }
+
+    fn new(transaction: Box<dyn Transaction>, workers: &Workers) -> Self {
+        Self {
             transaction,
             exists: HashMap::new(),
             outdated: HashMap::new(),
             emptied: None,
             state: Vec::new(),
             workers: workers.clone(),
-        };
-        // The format comes first, and alone: a newer one may have other columns.
-        let formats = store.scan(&StateRow::table(), &["format".into()]).await?;
-        frames::column(&formats, "format")?.i64()?.iter().flatten().try_for_each(format::check_format)?;
-        store.state = store.all().await?;
-        Ok(store)
+        }
     }
 
     pub(crate) fn workers(&self) -> &Workers {

@@ -2,6 +2,7 @@
 
 use chrono::{DateTime, Utc};
 use polars::prelude::DataFrame;
+use serde::{Deserialize, Serialize};
 
 use crate::{ColumnBuilder, ColumnDef, Error, Part, Result, Table, Type, Value, Values, frames};
 
@@ -59,7 +60,7 @@ impl<T: Cell> Cell for Option<T> {
 macro_rules! record {
     ($(#[$doc:meta])* $name:ident in $part:ident, key $key:literal { $($(#[$field_doc:meta])* $field:ident: $ty:ty,)* }) => {
         $(#[$doc])*
-        #[derive(Debug, Clone, Default, PartialEq)]
+        #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
         pub(crate) struct $name {
             $($(#[$field_doc])* pub $field: $ty,)*
         }
@@ -216,7 +217,6 @@ record! {
 }
 
 record! {
-    #[derive(serde::Serialize, serde::Deserialize)]
     SnapshotRow in Snapshots, key 1 {
         as_of: DateTime<Utc>,
         file: String,

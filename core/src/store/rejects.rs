@@ -94,7 +94,7 @@ impl KeptRow {
 }
 
 /// A set of places, at eight bytes each.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Places(Arc<Vec<u64>>);
 
 fn prefix(place: &str) -> u64 {

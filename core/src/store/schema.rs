@@ -1,15 +1,16 @@
 //! The table's columns: what the sink has, what Landfall has recorded, and how extracts make them grow.
 
 use hashbrown::{HashMap, HashSet};
+use serde::{Deserialize, Serialize};
 
 use super::format::{KeyCase, RecordedColumn, RecordedSchema, Shape, Snapshot, TypedBy};
 use super::records::keyed;
 use crate::names::*;
 use crate::stage::Known;
 use crate::value::Inferred;
-use crate::{Abilities, ColumnDef, DriftKind, Error, Merger, OnDelete, Part, Result, Sink, Table, Type};
+use crate::{Abilities, ColumnDef, DriftKind, Error, Merger, Mode, OnDelete, Part, Result, Sink, Table, Type};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct DataColumn {
     pub def: ColumnDef,
     pub inferred: Inferred,
@@ -19,7 +20,7 @@ pub(crate) struct DataColumn {
 }
 
 /// A column of a staged extract.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct StagedColumn {
     pub name: String,
     pub inferred: Inferred,
@@ -28,7 +29,7 @@ pub(crate) struct StagedColumn {
     pub position: Option<u32>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Schema {
     pub shape: Shape,
     pub own: bool,
@@ -47,9 +48,26 @@ pub(crate) struct Schema {
     pub version: Inferred,
     /// Whether `latest_by` is only compared, because the table has no column that would keep it as it was written.
     version_apart: bool,
+    #[serde(with = "SentAbilities")]
     pub abilities: Abilities,
     /// Whether the bookkeeping has what a sink without transactions needs, to finish or take back a write.
     pub writes_ahead: bool,
+}
+
+/// What a task needs of a sink's abilities.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Abilities")]
+struct SentAbilities {
+    #[serde(skip)]
+    modes: &'static [Mode],
+    longest_key: usize,
+    most_columns: usize,
+    holds_infinity: bool,
+    defines: bool,
+    atomic: bool,
+    fetches_any_case: bool,
+    #[serde(skip)]
+    state_column: Option<&'static str>,
 }
 
 impl Schema {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use polars::prelude::{Column, DataFrame};
+use serde::{Deserialize, Serialize};
 
 use super::Store;
 use super::format::KeyCase;
@@ -11,16 +12,17 @@ use super::records::{Record, ScopeRow};
 use super::schema::Schema;
 use crate::merge::{Rows, Scoping, Timetable, distinct, find_in};
 use crate::names::KEY;
+use crate::round::SmallFrame;
 use crate::{Result, Type, frames};
 
 /// Some scopes.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Among {
     pub scoping: Scoping,
     /// Each one's text, as [`KEY`].
-    pub texts: DataFrame,
+    pub texts: SmallFrame,
     /// The values of their columns, if those are known and an index is likely to beat a scan.
-    pub values: Option<DataFrame>,
+    pub values: Option<SmallFrame>,
 }
 
 impl Store {
@@ -59,7 +61,7 @@ impl Store {
         if let Some(values) = among.values.as_ref().filter(|_| schema.own && schema.shape.key_case == KeyCase::Exact) {
             let layout: Vec<_> =
                 table.select(among.scoping.columns())?.into_iter().map(|def| (def.name, def.ty.dtype())).collect();
-            if let Ok(values) = frames::stack([values], &layout)
+            if let Ok(values) = frames::stack([&values.0], &layout)
                 && let Some(rows) = self.transaction.fetch_scopes(&table, columns, &values).await?
             {
                 return Ok(stream::iter([Ok(rows)]).boxed());
@@ -70,7 +72,7 @@ impl Store {
             let (among, workers) = (among.clone(), workers.clone());
             let keep = move || {
                 let scopes = among.scoping.of(&rows)?.into_frame();
-                let found = find_in(&Rows::of(&scopes, [KEY])?, &Rows::of(&among.texts, [KEY])?);
+                let found = find_in(&Rows::of(&scopes, [KEY])?, &Rows::of(&among.texts.0, [KEY])?);
                 frames::filter_by(&rows, |row| found[row] != frames::NO_ROW)
             };
             async move { workers.run(keep).await }

@@ -10,6 +10,7 @@
 //! ```
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a failed check panics")]
 
+pub mod cluster;
 mod faults;
 pub mod fixed;
 pub mod model;

@@ -9,7 +9,7 @@ use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use super::{Rig, day, lines};
-use crate::{Blanks, Losses, Mode, OnDelete, Only, PipelineBuilder, Sink, Staging, Type};
+use crate::{Blanks, Losses, MemorySource, Mode, OnDelete, Only, PipelineBuilder, Sink, Staging, Type};
 
 /// The one rule, beside its mode, that a trial has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -116,8 +116,17 @@ impl Trial {
 
     /// Plays it, and panics if the table ever differs from the model's.
     pub async fn check(&self, sink: Arc<dyn Sink>, memory: usize) {
-        let first = Rig::new(sink.clone(), |builder| self.configure(builder, true).memory(memory));
-        let rest = Rig::on(first.source.clone(), sink, |builder| self.configure(builder, false).memory(memory));
+        let source = MemorySource::files();
+        let rig = |is_first| self.rig(source.clone(), sink.clone(), memory, is_first);
+        self.check_on(rig(true), rig(false)).await;
+    }
+
+    /// The pipeline of its first run, or that of the others.
+    pub(super) fn rig(&self, source: MemorySource, sink: Arc<dyn Sink>, memory: usize, is_first: bool) -> Rig {
+        Rig::on(source, sink, |builder| self.configure(builder, is_first).memory(memory))
+    }
+
+    pub(super) async fn check_on(&self, first: Rig, rest: Rig) {
         let (mut loads, mut waiting, mut log) =
             (Vec::new(), Vec::new(), vec![format!("{:?} {:?}", self.mode, self.rule)]);
         for (number, file) in self.files.iter().enumerate() {

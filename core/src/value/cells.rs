@@ -3,6 +3,7 @@
 use polars_arrow::array::{Utf8ViewArray, View};
 use polars_arrow::bitmap::BitmapBuilder;
 use polars_arrow::datatypes::ArrowDataType;
+use serde::{Deserialize, Serialize};
 
 use super::{Value, Values, Visitor};
 
@@ -31,7 +32,7 @@ const TAGS: [Tag; 14] = {
 };
 
 /// Values in order, as a column of a spreadsheet holds them. Text is kept apart so that it is checked only once.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Cells {
     packed: Vec<u8>,
     text: String,

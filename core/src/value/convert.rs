@@ -44,7 +44,7 @@ pub enum DateOrder {
 pub(crate) struct Misfit;
 
 /// How the cells of one column are spelt.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Reading {
     pub mark: Option<DecimalMark>,
     pub order: Option<DateOrder>,

@@ -2,16 +2,32 @@
 
 use chrono::format::{Item, Parsed, StrftimeItems};
 use chrono::{NaiveTime, Timelike};
+use serde::{Deserialize, Serialize};
 
 use super::temporal::{YEARS_FROM, full_year};
 use super::{DAY, SECOND, Value};
 use crate::{Error, Result};
 
 /// A checked `strftime` pattern.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct Pattern {
     text: String,
     items: Vec<Item<'static>>,
+}
+
+impl TryFrom<String> for Pattern {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        Self::new(&text)
+    }
+}
+
+impl From<Pattern> for String {
+    fn from(pattern: Pattern) -> Self {
+        pattern.text
+    }
 }
 
 impl Pattern {

@@ -56,7 +56,7 @@ impl Commit {
     pub(crate) async fn make(mut self, base: &Version, files: &Files) -> Result<Version> {
         let root = &files.root;
         let mark = ((base.tip.next as i64 + 1) << 32) | (uuid::Uuid::new_v4().as_u128() as u32 as i64);
-        let manifest = base.manifest.next(std::mem::take(&mut self.parts), manifest::path(mark));
+        let manifest = base.manifest.next(std::mem::take(&mut self.parts), mark);
         files.add(&manifest::path(mark), json!(manifest).to_string().into()).await?;
         files.flush().await?;
 
@@ -133,6 +133,10 @@ impl<'a> Attempt<'a> {
         }
         let (desk, key) = (Desk { files: self.files, folder: "" }, &self.commit.key);
         for (file, _) in theirs.added.iter().filter(|(_, changes_data)| *changes_data && !key.is_empty()) {
+            // A coordinator would have to read the keys of all that its tasks have written.
+            if self.files.run.is_some() {
+                return Err(conflict(tip.next));
+            }
             if self.written.is_none() {
                 let is_own =
                     |file: &&File| self.files.is_new(&file.path) && !self.commit.compacted.contains(&file.path);

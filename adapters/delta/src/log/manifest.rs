@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::files::{BOOKKEEPING, Root, location};
 use crate::part::Stored;
+use crate::run::Run;
 
 /// How long a reader can go on with the bookkeeping of an earlier version.
 const RETIRED_FOR: TimeDelta = TimeDelta::hours(1);
@@ -27,8 +28,9 @@ pub(crate) struct Manifest {
     /// When retired files were last deleted.
     #[serde(default)]
     pub(super) swept: Option<DateTime<Utc>>,
+    /// The number by which the log names it.
     #[serde(skip)]
-    path: Option<String>,
+    mark: Option<i64>,
 }
 
 pub(super) fn path(mark: i64) -> String {
@@ -36,11 +38,12 @@ pub(super) fn path(mark: i64) -> String {
 }
 
 impl Manifest {
-    pub(super) async fn read(root: &Root, path: String) -> Result<Self> {
+    pub(super) async fn read(root: &Root, mark: i64) -> Result<Self> {
         #[derive(Deserialize)]
         struct Format {
             format: i64,
         }
+        let path = path(mark);
         let bytes = root.get(&location(&path)?).await.map_err(|error| {
             error.at(format!(
                 "its bookkeeping in {BOOKKEEPING} cannot be read; restore that folder, or load into a new table"
@@ -50,25 +53,31 @@ impl Manifest {
         let Format { format } = serde_json::from_slice(&bytes).map_err(damaged)?;
         check_format(format)?;
         let manifest = serde_json::from_slice(&bytes).map_err(damaged)?;
-        Ok(Self { path: Some(path), ..manifest })
+        Ok(Self { mark: Some(mark), ..manifest })
     }
 
-    fn paths(&self) -> impl Iterator<Item = &String> {
-        self.parts.values().flat_map(|part| &part.files).map(|file| &file.path).chain(&self.path)
+    /// It is 0 if the table has no bookkeeping yet.
+    pub(crate) fn mark(&self) -> i64 {
+        self.mark.unwrap_or(0)
+    }
+
+    fn paths(&self) -> impl Iterator<Item = String> {
+        self.parts.values().flat_map(|part| &part.files).map(|file| file.path.clone()).chain(self.mark.map(path))
     }
 
     /// The manifest that follows it. Its `swept` is new if its commit is to [`sweep`](Self::sweep).
-    pub(super) fn next(&self, parts: BTreeMap<String, Stored>, path: String) -> Self {
+    pub(super) fn next(&self, parts: BTreeMap<String, Stored>, mark: i64) -> Self {
         let now = Utc::now();
         let swept = self.swept.filter(|swept| now - *swept < RETIRED_FOR).or(Some(now));
-        let next = Self { format: FORMAT, parts, retired: Vec::new(), swept, path: Some(path) };
+        let next = Self { format: FORMAT, parts, retired: Vec::new(), swept, mark: Some(mark) };
         let kept: HashSet<_> = next.paths().collect();
-        let retired = self.paths().filter(|path| !kept.contains(path)).map(|path| (path.clone(), now)).collect();
+        let retired = self.paths().filter(|path| !kept.contains(path)).map(|path| (path, now)).collect();
         Self { retired, ..next }
     }
 
-    /// Deletes the files that were retired long enough ago, and those that no commit has named. It returns them.
-    pub(super) async fn sweep(&self, root: &Root) -> Result<Vec<ObjectMeta>> {
+    /// Deletes the files that were retired long enough ago, and those that no commit has named if they are old or of
+    /// runs that are `over`. It returns them.
+    pub(super) async fn sweep(&self, root: &Root, over: &HashSet<Run>) -> Result<Vec<ObjectMeta>> {
         #[derive(Deserialize)]
         struct Retired {
             retired: Vec<(String, DateTime<Utc>)>,
@@ -83,10 +92,11 @@ impl Manifest {
         for (path, since) in lists.iter().flatten().flat_map(|list| &list.retired) {
             if now - *since > RETIRED_FOR { &mut expired } else { &mut needed }.insert(location(path)?);
         }
-        needed.extend(self.paths().map(|path| location(path)).collect::<Result<Vec<_>>>()?);
+        needed.extend(self.paths().map(|path| location(&path)).collect::<Result<Vec<_>>>()?);
         stored.retain(|file| {
             let is_old = expired.contains(&file.location) || now - file.last_modified > ORPHANED_AFTER;
-            is_old && !needed.contains(&file.location)
+            let is_left = over.iter().any(|run| run.has_made(&file.location));
+            (is_old || is_left) && !needed.contains(&file.location)
         });
         root.discard(stored.iter().map(|file| file.location.clone()).collect()).await;
         Ok(stored)

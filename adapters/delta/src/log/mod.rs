@@ -28,8 +28,8 @@ use serde::Deserialize;
 pub(crate) use self::commit::Commit;
 use self::entry::Entry;
 use self::manifest::Manifest;
-use self::protocol::Definition;
-pub(crate) use self::upkeep::vacuum;
+pub(crate) use self::protocol::Definition;
+pub(crate) use self::upkeep::{clean, vacuum};
 use crate::convert::broken;
 use crate::files::{File, Root, failed};
 use crate::part::Stored;
@@ -108,6 +108,11 @@ async fn with_kernel<T: Send + 'static>(
 }
 
 impl Version {
+    /// For a fork, which is given its parts and never commits.
+    pub(crate) fn defined_by(definition: Definition) -> Self {
+        Self { definition, ..Self::default() }
+    }
+
     /// The log is only read again if `known` is no longer its end.
     pub(crate) async fn latest(root: &Root, known: Option<Arc<Version>>) -> Result<Arc<Self>> {
         if let Some(known) = known
@@ -144,7 +149,7 @@ impl Version {
         let files = files_of(state)?;
         let rows = definition.layout(state)?.map(|layout| Stored::new(layout, files));
         let manifest = match state.transaction_version(&*store, APP).await.map_err(unreadable)? {
-            Some(mark) => Manifest::read(root, manifest::path(mark)).await?,
+            Some(mark) => Manifest::read(root, mark).await?,
             None => Manifest::default(),
         };
         Ok(Self { tip, commit_file: head(root, number).await?, definition, rows, manifest })

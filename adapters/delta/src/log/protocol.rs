@@ -76,7 +76,7 @@ struct Metadata {
     rest: Map<String, Value>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Definition {
     protocol: Protocol,
     metadata: Metadata,

@@ -11,12 +11,14 @@ use deltalake_core::table::config::TablePropertiesExt;
 use futures::{StreamExt, stream};
 use landfall_core::chrono::{TimeDelta, Utc};
 use landfall_core::{Result, Vacuumed};
+use object_store::ObjectMeta;
 use object_store::path::Path;
 use serde::Deserialize;
 
 use super::{Version, load, unreadable, with_kernel};
 use crate::feed;
 use crate::files::{File, Root, failed, location};
+use crate::run::{self, Run};
 use crate::vector::Vector;
 
 const CHECKPOINT_EVERY: u64 = 20;
@@ -25,7 +27,7 @@ impl Version {
     /// What is due after the commit that made it out of `base`.
     pub(super) async fn tidy(&self, root: &Root, base: &Version, is_overwritten: bool) -> Result<()> {
         if base.tip.next > 0 && self.manifest.swept != base.manifest.swept {
-            self.manifest.sweep(root).await?;
+            self.manifest.sweep(root, &HashSet::new()).await?;
         }
         let every = self.definition.property("delta.checkpointInterval").and_then(|every| every.parse().ok());
         let number = self.tip.next - 1;
@@ -86,10 +88,26 @@ fn is_data(path: &Path, tables_inside: &[Path]) -> bool {
 }
 
 pub(crate) async fn vacuum(root: &Root) -> Result<Vacuumed> {
+    delete_unused(root, true).await
+}
+
+/// Deletes what shared runs have left, if they have committed or no longer can.
+pub(crate) async fn clean(root: &Root) -> Result<Vacuumed> {
+    match root.list(&run::folder()).await?.is_empty() {
+        true => Ok(Vacuumed::default()),
+        false => delete_unused(root, false).await,
+    }
+}
+
+async fn delete_unused(root: &Root, is_vacuum: bool) -> Result<Vacuumed> {
     // The log is read after the listing, so that it names every listed file that has been committed.
     let mut stored = root.list("").await?;
     let Some(table) = load(root).await? else { return Ok(Vacuumed::default()) };
     let version = Version::of(root, &table).await?;
+    let is_over = |run: &Run| run.base != version.manifest.mark();
+    let temporary: Vec<_> =
+        stored.extract_if(.., |file| Run::of(&file.location).as_ref().is_some_and(is_over)).collect();
+    let over: HashSet<_> = temporary.iter().filter_map(|file| Run::of(&file.location)).collect();
     let retention = table.snapshot().map_err(unreadable)?.table_config().deleted_file_retention_duration();
     let since = Utc::now().timestamp_millis() - TimeDelta::from_std(retention).map_err(unreadable)?.num_milliseconds();
 
@@ -106,11 +124,24 @@ pub(crate) async fn vacuum(root: &Root) -> Result<Vacuumed> {
     let inside = Vec::from_iter(inside);
     // By name alone, since a disk that ignores case may spell a partition's folder differently from the log.
     let needed: HashSet<_> = needed.iter().map(Path::filename).collect();
-    stored.retain(|file| {
-        let is_unused = !needed.contains(&file.location.filename()) && file.last_modified.timestamp_millis() <= since;
-        is_unused && (expired.contains(&file.location) || is_data(&file.location, &inside))
+    stored.retain(|ObjectMeta { location, last_modified, .. }| {
+        let is_old = is_vacuum && last_modified.timestamp_millis() <= since;
+        let is_left = !expired.contains(location) && over.iter().any(|run| run.has_made(location));
+        let is_due = (is_old && expired.contains(location)) || ((is_old || is_left) && is_data(location, &inside));
+        is_due && !needed.contains(&location.filename())
     });
-    let paths: Vec<_> = stored.iter().map(|file| Ok(file.location.clone())).collect();
+    delete(root, &stored).await?;
+    // Without a manifest, nothing says which files of the bookkeeping are in use.
+    if version.manifest.swept.is_some() {
+        stored.extend(version.manifest.sweep(root, &over).await?);
+    }
+    // These go last, as they are all that tells of their runs.
+    delete(root, &temporary).await?;
+    Ok(Vacuumed::new(stored.iter().chain(&temporary).map(|file| file.size)))
+}
+
+async fn delete(root: &Root, files: &[ObjectMeta]) -> Result<()> {
+    let paths: Vec<_> = files.iter().map(|file| Ok(file.location.clone())).collect();
     let mut deletes = root.store.delete_stream(stream::iter(paths).boxed());
     while let Some(deleted) = deletes.next().await {
         match deleted {
@@ -118,9 +149,5 @@ pub(crate) async fn vacuum(root: &Root) -> Result<Vacuumed> {
             Err(cause) => return Err(failed(cause)),
         }
     }
-    // Without a manifest, nothing says which files of the bookkeeping are in use.
-    if version.manifest.swept.is_some() {
-        stored.extend(version.manifest.sweep(root).await?);
-    }
-    Ok(Vacuumed::new(stored.iter().map(|file| file.size)))
+    Ok(())
 }

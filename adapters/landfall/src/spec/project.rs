@@ -297,6 +297,19 @@ impl Project {
         Ok(ProjectReport { runs })
     }
 
+    /// Runs each pipeline [on a cluster](Pipeline::run_on), in order. One that fails does not stop the others.
+    #[cfg(feature = "cluster")]
+    pub async fn run_on(&self, executor: &(impl crate::cluster::Executor + Clone + 'static)) -> Result<ProjectReport> {
+        if self.replica.is_some() || self.together {
+            return Err(Error::config("a cluster runs neither a replica nor pipelines that load `together`"));
+        }
+        let mut runs = Vec::new();
+        for pipeline in self.pipelines(|_, _| {})? {
+            runs.push((pipeline.name().into(), pipeline.run_on(executor).await));
+        }
+        Ok(ProjectReport { runs })
+    }
+
     /// The runs of all its pipelines, oldest first, with those that failed.
     pub async fn log(&self) -> Result<Vec<Load>> {
         let mut loads = Vec::new();

@@ -3,6 +3,7 @@
 
 mod blocking;
 mod changes;
+mod cluster;
 mod containers;
 mod damaged;
 mod dashboard;

@@ -27,6 +27,8 @@ pub(super) struct Lines {
     /// Whether the header stood among them again.
     pub repeat_header: bool,
     pub are_last: bool,
+    /// The number of the line after them, and whether the one before that is blank.
+    pub next: (u64, bool),
 }
 
 impl Lines {
@@ -97,6 +99,7 @@ impl Scanner {
             self.line += taken.lines;
         }
         lines.are_last = self.is_done();
+        lines.next = (self.line, self.follows_gap);
         Ok(lines)
     }
 

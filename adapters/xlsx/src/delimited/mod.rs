@@ -1,12 +1,15 @@
 //! Delimited text, streamed.
 
+mod cut;
 mod lines;
 mod sniff;
 mod split;
 
 use landfall_core::{Batch, Error, Field, Result, Value};
 
+pub(crate) use self::cut::read_split;
 use self::lines::{Lines, Scanner};
+use self::sniff::Layout;
 use crate::body::Body;
 use crate::header::{Needed, REPEATED_HEADER};
 use crate::options::is_delimiter;
@@ -19,8 +22,18 @@ const ERRORS: [&str; 17] = [
     "#BEZUG!", "#ZAHL!", "#VALEUR!", "#NOM?", "#N/D", "#N/B",
 ];
 
-pub(crate) fn read(mut text: Text, options: ReadOptions, needed: &Needed) -> Result<Batches> {
-    let mut line = 1;
+/// What the start of a file says of all of it.
+struct Head {
+    layout: Layout,
+    /// The first batch, with no rows yet.
+    batch: Batch,
+    /// The bytes and the lines of a `sep=` line.
+    skipped: (usize, u64),
+}
+
+/// Leaves `text` after any `sep=` line.
+fn head(text: &mut Text, options: &ReadOptions, needed: &Needed) -> Result<Head> {
+    let (mut line, mut length) = (1, 0);
     text.read_more(line)?;
     // A few very long cells can fill the first stretch.
     while !text.is_all
@@ -35,12 +48,12 @@ pub(crate) fn read(mut text: Text, options: ReadOptions, needed: &Needed) -> Res
     }
     let announced = announced_delimiter(first_line);
     if announced.is_some() {
-        let length = first_line.len();
-        text.consume(length + usize::from(text.rest()[length - 1..].starts_with("\r\n")));
+        length = first_line.len() + usize::from(text.rest()[first_line.len() - 1..].starts_with("\r\n"));
+        text.consume(length);
         line += 1;
     }
     let declared = options.delimiter.or(announced).map(|delimiter| delimiter as u8);
-    let layout = sniff::sniff(text.rest(), text.is_all, line, declared, &options, needed)?;
+    let layout = sniff::sniff(text.rest(), text.is_all, line, declared, options, needed)?;
 
     let fields = (0..).zip(&layout.names).map(|(position, name)| Field { name: name.clone(), ty: None, position });
     let mut batch = Batch::new(fields.collect());
@@ -52,9 +65,18 @@ pub(crate) fn read(mut text: Text, options: ReadOptions, needed: &Needed) -> Res
     if text.encoding() != encoding_rs::UTF_8 {
         batch.note(format!("it was read as {}", text.encoding().name()));
     }
-    let (mut scanner, mut body) = (Scanner::new(text, line, layout, &options), Body::new(batch, needed));
+    Ok(Head { layout, batch, skipped: (length, line - 1) })
+}
+
+pub(crate) fn read(mut text: Text, options: ReadOptions, needed: &Needed) -> Result<Batches> {
+    let Head { layout, batch, skipped } = head(&mut text, &options, needed)?;
+    let mut body = Body::new(batch, needed);
+    Ok(batches(Scanner::new(text, 1 + skipped.1, layout, &options), move |lines| Ok(fill(&mut body, lines))))
+}
+
+fn batches(mut scanner: Scanner, mut fill: impl FnMut(&Lines) -> Result<Batch> + Send + 'static) -> Batches {
     let (mut next, mut spare) = (Some(scanner.scan(Lines::default())), Lines::default());
-    Ok(Box::new(std::iter::from_fn(move || {
+    Box::new(std::iter::from_fn(move || {
         let lines = match next.take()? {
             Ok(lines) => lines,
             Err(error) => return Some(Err(error)),
@@ -62,10 +84,10 @@ pub(crate) fn read(mut text: Text, options: ReadOptions, needed: &Needed) -> Res
         // The lines of the next batch are split while this one is filled.
         let scan = || (!lines.are_last).then(|| scanner.scan(std::mem::take(&mut spare)));
         let batch;
-        (batch, next) = rayon::join(|| fill(&mut body, &lines), scan);
+        (batch, next) = rayon::join(|| fill(&lines), scan);
         spare = lines;
-        Some(Ok(batch))
-    })))
+        Some(batch)
+    }))
 }
 
 fn fill(body: &mut Body, lines: &Lines) -> Batch {

@@ -212,13 +212,20 @@ impl Scenario {
         }
     }
 
-    fn trial(&self, sink: Arc<dyn Sink>, memory: usize) -> Trial<'_> {
-        let rig = Rig::new(sink, |builder| self.configure(builder).memory(memory));
+    pub(super) fn rig(&self, sink: Arc<dyn Sink>, memory: usize) -> Rig {
+        Rig::new(sink, |builder| self.configure(builder).memory(memory))
+    }
+
+    fn trial(&self, rig: Rig) -> Trial<'_> {
         Trial { scenario: self, rig, today: 100, folder: BTreeMap::new(), seen: Vec::new(), log: Vec::new() }
     }
 
     async fn play(&self, sink: Arc<dyn Sink>, memory: usize) -> Result<(), String> {
-        let mut trial = self.trial(sink, memory);
+        self.play_on(self.rig(sink, memory)).await
+    }
+
+    pub(super) async fn play_on(&self, rig: Rig) -> Result<(), String> {
+        let mut trial = self.trial(rig);
         let played = trial.play().await;
         played.map_err(|difference| format!("{:?}: {:#?}\n{difference}", self.settings, trial.log))
     }

@@ -12,7 +12,7 @@ impl Scenario {
     /// Loads most of its files, removes them, undoes the loads that `picks` points at, and then loads the rest.
     /// It panics if the table ever differs from the model's. With a `fault`, each undo meets it at each step in turn.
     pub async fn check_undo(&self, sink: Arc<dyn Sink>, memory: usize, picks: &[usize], fault: Option<Fault>) {
-        let mut trial = self.trial(sink.clone(), memory);
+        let mut trial = self.trial(self.rig(sink.clone(), memory));
         if let Err(difference) = trial.play_undo(&sink, picks, fault).await {
             panic!("{:?}: {:#?}\n{difference}", self.settings, trial.log);
         }
