@@ -2,6 +2,7 @@
 
 use std::io::Cursor;
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use landfall_core::{Batch, Error, Result};
@@ -50,7 +51,7 @@ pub(crate) fn read_split(split: &Split, mut fetch: Fetch, limits: &Limits) -> Re
 pub(crate) fn read(bytes: Bytes, limits: &Limits, is_wanted: impl Fn(&Range<u64>) -> bool) -> Result<Batches> {
     let limits = *limits;
     let open = move || ParquetReader::new(Cursor::new(bytes.clone())).read_parallel(ParallelStrategy::None);
-    let metadata = open().get_metadata().map_err(damaged)?.clone();
+    let mut metadata = open().get_metadata().map_err(damaged)?.clone();
     let columns = metadata.schema().columns().len();
     limits.check_columns(columns)?;
     // Runs of equal values take no room in the file, so the cells are counted too.
@@ -64,22 +65,26 @@ pub(crate) fn read(bytes: Bytes, limits: &Limits, is_wanted: impl Fn(&Range<u64>
         .map_err(|error| error.at(format!("a group of {tallest} rows")))?;
 
     let (mut slices, mut first) = (Vec::new(), 0);
-    for group in &metadata.row_groups {
+    for (at, group) in metadata.row_groups.iter().enumerate() {
         // A group that would take more than a quarter of the memory is read in slices.
         let size = group.total_byte_size().saturating_add(group.num_rows().saturating_mul(columns * CELL_SIZE));
         let step = group.num_rows().div_ceil(size.div_ceil((limits.memory as usize / 4).max(1)).max(1)).max(1);
         let chunks = group.parquet_columns().iter().map(|column| column.uncompressed_size().max(0) as u64);
         limits.check_memory(chunks.max().unwrap_or(0))?;
         let starts = (0..group.num_rows()).step_by(step).filter(|_| is_wanted(&group.full_byte_range()));
-        slices.extend(starts.map(|start| (first + start, step.min(group.num_rows() - start))));
+        slices.extend(starts.map(|start| (Some(at), first, (start, step.min(group.num_rows() - start)))));
         first += group.num_rows();
     }
-    slices.extend(slices.is_empty().then_some((0, 0)));
+    slices.extend(slices.is_empty().then_some((None, 0, (0, 0))));
     let fields: Vec<_> = (0..metadata.schema().fields().len()).collect();
     let mut unpacked = 0;
-    let groups = slices.into_iter().flat_map(move |(first, height)| {
+    let row_groups = std::mem::take(&mut Arc::make_mut(&mut metadata).row_groups);
+    let groups = slices.into_iter().flat_map(move |(group, first, (start, height))| {
+        // Told of the groups after it, the reader would open those too.
+        let mut metadata = metadata.clone();
+        Arc::make_mut(&mut metadata).row_groups.extend(group.map(|at| row_groups[at].clone()));
         let decode = |fields: &[usize]| {
-            let mut reader = open().with_slice(Some((first, height))).with_projection(Some(fields.into()));
+            let mut reader = open().with_slice(Some((start, height))).with_projection(Some(fields.into()));
             reader.set_metadata(metadata.clone());
             let columns = reader.finish().map_err(damaged)?;
             check_cells(&columns, &limits).map(|()| columns.into_columns())
@@ -90,7 +95,7 @@ pub(crate) fn read(bytes: Bytes, limits: &Limits, is_wanted: impl Fn(&Range<u64>
             unpacked += group.estimated_size() as u64;
             limits.check_unpacked(unpacked).map(|()| group)
         });
-        batches(checked, first)
+        batches(checked, first + start)
     });
     Ok(Box::new(groups))
 }

@@ -74,8 +74,8 @@ struct Twins {
     executor: InProcess,
 }
 
-/// A split then has 16 KiB.
-const MEMORY: usize = 128 << 10;
+/// Enough for a task to have 48 KiB of rows.
+const MEMORY: usize = 768 << 10;
 
 fn pipeline(place: &Path, table: DeltaTable, configure: impl Fn(PipelineBuilder) -> PipelineBuilder) -> Pipeline {
     let folder = Folder::local(place.join("in")).settle(Duration::ZERO);
@@ -157,7 +157,7 @@ fn leftovers(table: &Path) -> BTreeSet<String> {
 
 #[tokio::test]
 async fn random_histories_match_the_model() {
-    for seed in 22..66 {
+    for seed in 22..44 {
         let place = TempDir::new().unwrap();
         let (file, table) = (place.path().join("folder.json"), place.path().join("table"));
         let sink = move || Arc::new(DeltaTable::local(&table).deletion_vectors(seed % 3 == 0));

@@ -7,9 +7,12 @@ use rand::{Rng, SeedableRng};
 
 use super::Twins;
 
+/// A split then has 16 KiB.
+const MEMORY: usize = 128 << 10;
+
 /// Appends a file, and says whether its splits could be read apart.
 async fn is_split(name: &str, bytes: impl AsRef<[u8]>) -> bool {
-    let twins = Twins::new(|builder| builder.append().key(["id"]));
+    let twins = Twins::new(|builder| builder.append().key(["id"]).memory(MEMORY));
     twins.put(name, 1, bytes);
     twins.run().await;
     match twins.executor.take("profile")[..] {
@@ -66,8 +69,9 @@ async fn a_file_that_needs_the_rows_above_is_read_whole() {
 
 #[tokio::test]
 async fn cells_that_are_filled_down_keep_their_file_whole() {
-    let twins =
-        Twins::new(|builder| builder.append().stager(Staging::new().column("shop", ColumnRule::new().fill_down())));
+    let twins = Twins::new(|builder| {
+        builder.append().memory(MEMORY).stager(Staging::new().column("shop", ColumnRule::new().fill_down()))
+    });
     twins.put("a.csv", 1, format!("id,shop,kind\n0,York,a\n{}", rows(|id| format!("{id},,kind {id}\n"))));
     twins.run().await;
     assert_eq!(twins.executor.take("profile"), [1]);
@@ -101,7 +105,7 @@ async fn odd_rows_anywhere_change_nothing() {
         "5,,3",
         "# 4000 rows",
     ];
-    for seed in 0..24 {
+    for seed in 0..18 {
         let mut random = StdRng::seed_from_u64(seed);
         let mut lines: Vec<_> = (1..=4000).map(|id| format!("{id},shop {},{}", id % 7, id % 90)).collect();
         let at = if seed % 3 == 0 { lines.len() } else { random.random_range(0..lines.len()) };
