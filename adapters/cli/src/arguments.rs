@@ -69,6 +69,7 @@ Examples:
         #[command(flatten)]
         picked: Picked,
         /// The load's number, as `log` lists it. The default is the last load that changed a row
+        #[arg(value_parser = load_number)]
         load: Option<i64>,
         #[command(flatten)]
         output: Output,
@@ -79,6 +80,7 @@ Examples:
         #[command(flatten)]
         picked: Picked,
         /// The load's number, as `log` lists it
+        #[arg(value_parser = load_number)]
         load: i64,
         /// Show the rows that would change, but write nothing
         #[arg(long)]
@@ -138,6 +140,11 @@ Examples:
     /// Print a script that completes the command in a shell
     #[command(after_help = "Example:\n  source <(landfall completions bash)")]
     Completions { shell: clap_complete::Shell },
+}
+
+/// `log` writes a `#` before it.
+fn load_number(text: &str) -> Result<i64, std::num::ParseIntError> {
+    text.trim_start_matches('#').parse()
 }
 
 #[derive(Args)]

@@ -235,7 +235,8 @@ impl Source for Folder {
             }
             let archive = Archive::new(file.clone());
             let members = archive.members(&reader, &self.zips).await.unwrap_or_else(|error| {
-                walk.unreadable.extend(selector.includes(&file.name).then(|| (file.name.clone(), error)));
+                // Whatever its own name, it may hold files that are included.
+                walk.unreadable.push((file.name.clone(), error));
                 Vec::new()
             });
             for (modified, member) in members {

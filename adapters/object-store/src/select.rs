@@ -101,7 +101,7 @@ impl Selector {
         }
     }
 
-    pub(crate) fn includes(&self, name: &str) -> bool {
+    fn includes(&self, name: &str) -> bool {
         self.include.is_empty() || self.include.is_match(name)
     }
 }

@@ -6,8 +6,8 @@ use landfall_core::names::{quoted, trim};
 use landfall_core::{Batch, Value};
 
 use crate::header::Needed;
-use crate::labels::starts_footer;
-use crate::totals::{Position, Totals, Verdict, is_figure};
+use crate::labels::{is_figure, starts_footer};
+use crate::totals::{Position, Totals, Verdict};
 
 /// How many rows may wait to see whether the table ends after them.
 const WAITING_ROWS: usize = 100;
@@ -59,6 +59,8 @@ pub(crate) struct Body {
     totals: Totals,
     waiting: VecDeque<Waiting>,
     is_first: bool,
+    /// The line of the header of another table, once there has been one.
+    second_header: Option<u64>,
     /// The first total's line, and how many there are.
     left_out: Option<(u64, u64)>,
 }
@@ -87,6 +89,7 @@ impl Body {
             batch,
             waiting: VecDeque::new(),
             is_first: true,
+            second_header: None,
             left_out: None,
         }
     }
@@ -100,13 +103,10 @@ impl Body {
             while !self.waiting.is_empty() {
                 self.settle_first(false);
             }
-            let second_header = (follows_gap && self.totals.reads_like_header(row)).then(|| {
-                (
-                    text_of(row),
-                    "the row looks like the header of another table; give each table a file or sheet of its own".into(),
-                )
-            });
-            return self.add(line, row, malformed.or(second_header));
+            if follows_gap && self.totals.reads_like_header(row) {
+                self.second_header.get_or_insert(line);
+            }
+            return self.add(line, row, malformed);
         }
         if self.waiting.len() == WAITING_ROWS {
             self.settle_first(false);
@@ -121,7 +121,15 @@ impl Body {
 
     fn add(&mut self, line: u64, row: &[Value<'_>], malformed: Option<Malformed>) {
         self.totals.add_data(row);
-        match malformed {
+        let of_other_table = |header: u64| {
+            let row_is =
+                if header == line { "looks like".into() } else { format!("is under row {header}, which looks like") };
+            (
+                text_of(row),
+                format!("the row {row_is} the header of another table; give each table a file or sheet of its own"),
+            )
+        };
+        match malformed.or_else(|| self.second_header.map(of_other_table)) {
             Some((text, reason)) => self.batch.push_malformed(line, text, reason),
             None => self.batch.push(line, row.iter().copied()),
         }

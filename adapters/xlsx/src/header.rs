@@ -1,13 +1,13 @@
 //! Finds the header among the first rows of a sheet or text file.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use landfall_core::names::{loose, quoted, trim};
 use landfall_core::{Error, Result, Value};
 
 use crate::Header;
-use crate::totals::is_figure;
+use crate::labels::{is_figure, is_word};
 
 /// How many cells above a header are kept, for columns that take their value from one.
 pub(crate) const TITLE_CELLS: usize = 1000;
@@ -53,10 +53,6 @@ impl<'a> Candidate<'a> {
     fn is_comment(&self) -> bool {
         matches!(self.cells[0], Value::Text(text) if ["#", "//", "-- "].iter().any(|mark| text.starts_with(mark) && text.len() > mark.len()))
     }
-}
-
-pub(crate) fn is_word(cell: &Value<'_>) -> bool {
-    matches!(cell, Value::Text(text) if text.chars().any(char::is_alphabetic) && !is_figure(cell) && !cell.is_temporal())
 }
 
 /// The kinds of cell that tell a header from its data. Years often head columns of other numbers.
@@ -132,10 +128,18 @@ pub(crate) fn has_second_row(rows: &[Candidate<'_>], line: u64) -> bool {
     };
     let mut names = lower.cells.clone();
     names.dedup();
+    // `n/a` twice over figures is a row of data.
+    let over_figures: BTreeSet<_> = lower
+        .columns
+        .iter()
+        .filter(heads_figures)
+        .filter_map(|column| lower.at(*column))
+        .map(Value::to_string)
+        .collect();
     lower.cells.iter().all(|cell| kind(cell) == Kind::Word)
         && names.len() > 1
         && lower.columns.iter().any(|column| upper.at(*column).is_none())
-        && lower.columns.iter().filter(heads_figures).count() >= 2
+        && over_figures.len() >= 2
 }
 
 /// Joins the cells of several header rows, top down, into one name for each column.
@@ -192,7 +196,11 @@ pub(crate) fn find(rows: &[Candidate<'_>], setting: Header, needed: &Needed) -> 
         };
         let this = found(row);
         if this.named > 0
-            && best.is_none_or(|best| outranks(best, this) && (this.named > best.0.named || best.1.cells.len() <= 2))
+            && best.is_none_or(|best| {
+                outranks(best, this)
+                    && (this.named > best.0.named
+                        || (best.1.cells.len() <= 2 && !row.cells.first().is_some_and(is_figure)))
+            })
         {
             best = Some((this, row));
         }

@@ -87,7 +87,11 @@ impl Records {
                     self.count = number;
                     return Ok(true);
                 }
-                Err(error) if error.is_eof() && !self.text.is_all => {
+                // A number that is cut after its sign, point or exponent is no end of input to the parser.
+                Err(error)
+                    if !self.text.is_all
+                        && (error.is_eof() || self.text.rest().ends_with(['-', '+', '.', 'e', 'E'])) =>
+                {
                     self.limits
                         .check_line(self.text.rest().len())
                         .map_err(|error| error.at(format!("record {number}")))?;
@@ -105,7 +109,10 @@ pub(crate) fn read(text: Text, limits: Limits) -> Result<Batches> {
     let mut add_columns = |_, Record(members): Record<'_>| {
         let is_list =
             |value: &RawValue| value.get().strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with('{'));
-        is_wrapper = members.iter().any(|(_, value)| is_list(value));
+        let is_empty_list = |value: &RawValue| value.get().split_whitespace().collect::<String>() == "[]";
+        let mut data = members.iter().filter(|(name, _)| !name.starts_with('@'));
+        let has_only_empty_list = matches!((data.next(), data.next()), (Some((_, only)), None) if is_empty_list(only));
+        is_wrapper = has_only_empty_list || members.iter().any(|(_, value)| is_list(value));
         for (name, value) in members {
             limits.check_cell(value.get().len())?;
             let position = columns.len();

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use landfall_core::Value;
 use landfall_core::names::{loose, trim};
 
 /// They can also stand before or after a name, as in `Total for March` and `North Total`.
@@ -46,6 +47,14 @@ const FOOTERS: [&str; 8] =
 const STAMPS: [&str; 6] = ["printed", "generated", "exported", "created", "report generated", "report run"];
 
 const IDENTIFIERS: [&str; 9] = ["id", "no", "nr", "number", "code", "ref", "reference", "key", "sku"];
+
+pub(crate) fn is_figure(cell: &Value<'_>) -> bool {
+    cell.as_figure() != [None; 2]
+}
+
+pub(crate) fn is_word(cell: &Value<'_>) -> bool {
+    matches!(cell, Value::Text(text) if text.chars().any(char::is_alphabetic) && !is_figure(cell) && !cell.is_temporal())
+}
 
 /// How a cell speaks of a total.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -74,6 +74,11 @@ impl Text {
             DecoderResult::InputEmpty if self.is_all && self.buffer.ends_with("\0\0\0\0") => {
                 Err(Error::input("it ends in zeros, so it is damaged or is still being written"))
             }
+            // Old DOS tools end a file with Ctrl-Z.
+            DecoderResult::InputEmpty if self.is_all && self.buffer.ends_with('\u{1a}') => {
+                self.buffer.pop();
+                Ok(())
+            }
             DecoderResult::InputEmpty => Ok(()),
             _ => {
                 let (line, name) = (line + self.buffer.matches('\n').count() as u64, self.encoding().name());

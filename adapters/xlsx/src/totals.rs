@@ -3,8 +3,8 @@
 use landfall_core::names::trim;
 use landfall_core::{Field, Type, Value};
 
-use crate::header::{Needed, is_word};
-use crate::labels::{self, Label};
+use crate::header::Needed;
+use crate::labels::{self, Label, is_figure, is_word};
 
 /// How many earlier totals a total may count from.
 const LEVELS: usize = 16;
@@ -76,10 +76,6 @@ pub(crate) struct Totals {
 #[inline]
 fn is_filled(cell: &Value<'_>) -> bool {
     !cell.is_blank() && !matches!(cell, Value::Text("-"))
-}
-
-pub(crate) fn is_figure(cell: &Value<'_>) -> bool {
-    cell.as_figure() != [None; 2]
 }
 
 #[inline]

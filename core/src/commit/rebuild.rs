@@ -2,18 +2,21 @@
 
 use std::sync::Arc;
 
+use futures::TryStreamExt;
 use hashbrown::HashSet;
 use polars::prelude::DataType;
 
 use super::OpenTable;
 use crate::config::{Config, Losses};
 use crate::merge::without_keys;
+use crate::names::LOAD_ID;
 use crate::names::{KEY, quoted};
 use crate::partition::Partitioner;
 use crate::plan::Recorded;
 use crate::spill::Frames;
 use crate::store::format::{Checkpoint, TableState, TypedBy};
 use crate::store::records::FileRow;
+use crate::store::schema::DataColumn;
 use crate::store::schema::Schema;
 use crate::{Error, ErrorKind, Report, Result};
 
@@ -66,6 +69,7 @@ impl Rebuild {
         if self.keys.is_some() {
             self.keys = Some(keys_of(table, &self.schema).await?);
         }
+        self.losses.extend(written_by_others(table, &self.schema).await?);
         table.store.clear(self.schema.exists.then(|| self.schema.table())).await?;
         self.files = table.recorded.ledger.clear();
         Ok(())
@@ -109,6 +113,32 @@ impl Rebuild {
 }
 
 /// The live keys, made of a schema's key columns.
+/// The rows that no load has written, and the values in columns that someone has added.
+async fn written_by_others(table: &mut OpenTable, old: &Schema) -> Result<Vec<String>> {
+    let stored = old.table();
+    let is_added = |column: &&DataColumn| column.typed_by == TypedBy::Store && stored.find(&column.def.name).is_some();
+    let added = old.columns.iter().filter(is_added).map(|column| column.def.name.clone());
+    let columns: Vec<_> = [LOAD_ID.into()].into_iter().chain(added).collect();
+    let (mut rows, mut filled) = (0, vec![0; columns.len()]);
+    if old.exists {
+        let mut pieces = table.store.pieces(&stored, &columns, None).await?;
+        while let Some(piece) = pieces.try_next().await? {
+            rows += piece.height();
+            filled
+                .iter_mut()
+                .zip(&columns)
+                .for_each(|(count, name)| *count += piece.height() - piece[&**name].null_count());
+        }
+    }
+    let unloaded = (rows > filled[0]).then(|| format!("the rows that something else has added ({})", rows - filled[0]));
+    let with_values = columns.iter().zip(filled).skip(1).filter(|(_, count)| *count > 0).map(|(name, _)| name);
+    let columns = with_values.chain(old.unread().map(|def| &def.name));
+    Ok(unloaded
+        .into_iter()
+        .chain(columns.map(|name| format!("the values in column {name:?}, which no load writes")))
+        .collect())
+}
+
 async fn keys_of(table: &mut OpenTable, schema: &Arc<Schema>) -> Result<Frames> {
     let frames = table.store.live_rows(schema, &schema.key_names(), None, &table.context.pool).await?;
     Ok(Frames { frames, layout: [(KEY.into(), DataType::String)].into() })

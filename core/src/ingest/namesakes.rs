@@ -44,7 +44,14 @@ impl Recogniser<'_> {
         let mut latest: HashMap<_, FileRow> = files.into_iter().map(|file| (stem(&file.path), file.clone())).collect();
         latest.retain(|_, file| appends || Some(file.as_of) < newest);
         let namesake = |read: &ReadExtract| {
-            latest.get(&stem(&read.origin.name)).filter(|_| is_new(read) && config.keeps_prints(&read.origin))
+            let stem = stem(&read.origin.name);
+            // An appended file would double the rows of one whose name it goes on from, as `march_v2` does.
+            let ends = stem.rmatch_indices([' ', '_', '-', '.']).map(|(end, _)| end).filter(|_| appends);
+            [stem.len()]
+                .into_iter()
+                .chain(ends)
+                .find_map(|end| latest.get(&stem[..end]))
+                .filter(|_| is_new(read) && config.keeps_prints(&read.origin))
         };
         let jobs = reads.iter().filter_map(|read| Some(self.prints_job(read, &namesake(read)?.id))).collect();
         let mut edits = ComparePrints { by_key: false }.run(self.context, self.store, jobs).await?.into_iter();

@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::prepare::Preparer;
 use super::read::ReadExtract;
-use crate::batch::Line;
+use crate::batch::{Line, Malformed};
 use crate::names::{self, cell_address};
 use crate::spill::PooledFrame;
 use crate::stage::digest::{self, hex};
@@ -59,6 +59,11 @@ pub(crate) fn of_batch(
         KeptRow { columns, as_of: read.origin.as_of, is_feed: read.coverage.is_feed() }.encoder()
     });
     let (mut columns, mut next_row): (Vec<_>, _) = (batch.columns.iter().map(|cells| cells.iter()).collect(), 0);
+    // What `drop` or `select` leaves out may be private.
+    let is_kept: Vec<_> =
+        (0..batch.fields.len()).map(|field| plan.columns.iter().any(|column| column.field == field)).collect();
+    let leaves_some_out =
+        batch.fields.iter().zip(&is_kept).any(|(field, is_kept)| !is_kept && !names::trim(&field.name).is_empty());
     let faulty = causes.iter().map(|(&row, Cause { fault, key })| {
         let cells: Vec<_> =
             columns.iter_mut().map(|cells| cells.nth((row - next_row) as usize).unwrap_or(Value::Null)).collect();
@@ -81,15 +86,25 @@ pub(crate) fn of_batch(
             cells: encode.as_ref().map(|encode| {
                 encode(&mut cells.iter().copied().chain([batch.deletes.binary_search(&row).is_ok().into()]))
             }),
-            row: row_json(batch.fields.iter().map(|field| field.name.as_str()).zip(cells)),
+            row: row_json(
+                batch
+                    .fields
+                    .iter()
+                    .map(|field| field.name.as_str())
+                    .zip(cells)
+                    .zip(&is_kept)
+                    .filter_map(|(cell, is_kept)| is_kept.then_some(cell)),
+            ),
             ..at(line, &|| keyed.clone().unwrap_or_else(|| content_key(&read.source, digests[row as usize])))
         }
     });
+    // In a line that cannot be split, there is no telling which text is theirs.
+    let text = |row: &Malformed| if leaves_some_out { String::new() } else { row.text.clone() };
     let malformed = batch.malformed.iter().map(|row| RejectRow {
-        value: storable(&row.text),
+        value: storable(&text(row)),
         reason: storable(&row.reason),
         code: Some(Code::MalformedRow.name()),
-        row: serde_json::Value::from(row.text.as_str()).to_string(),
+        row: serde_json::Value::from(text(row)).to_string(),
         ..at(row.line, &|| row.text.clone())
     });
     let (mut faulty, mut malformed) = (faulty.peekable(), malformed.peekable());

@@ -24,6 +24,9 @@ pub(super) struct Document<'a> {
 
 /// What `parse` makes of a file, and the file's folder.
 pub(super) fn read<T>(path: &Path, parse: fn(&str) -> Result<T>) -> Result<(T, PathBuf)> {
+    if path.is_dir() {
+        return Err(Error::config("it is a folder, not a spec; `inspect` proposes a spec for it").at(path.display()));
+    }
     let text = std::fs::read_to_string(path).map_err(|cause| Error::config("cannot read the spec").caused_by(cause));
     let parsed = text.and_then(|text| parse(&text)).map_err(|error| error.at(path.display()))?;
     Ok((parsed, path.parent().unwrap_or(path).into()))

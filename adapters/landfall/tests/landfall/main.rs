@@ -20,6 +20,7 @@ mod inspect;
 mod limits;
 mod main_job;
 mod manual;
+mod misreadings;
 mod odata;
 mod operating;
 mod processes;

@@ -71,7 +71,7 @@ async fn a_row_is_data_a_total_or_in_doubt_by_what_it_has() {
             "region,item,n / North,a,10 / North,b,20 / North,,30 / South,c,5 / South,d,6 / South,,11",
             "4 inserted, 2 rejected",
         ),
-        ("item,n / a,10 / b,20 /  / dept,heads / x,1", "3 inserted, 1 rejected"),
+        ("item,n / a,10 / b,20 /  / dept,heads / x,1", "2 inserted, 2 rejected"),
         ("item,n / a,10 /  / (5 rows affected)", "1 inserted, 1 rejected"),
         ("Account,12345 / Currency,EUR /  / day,n / 2025-01-01,5 / 2025-01-02,6", "2 inserted"),
     ] {

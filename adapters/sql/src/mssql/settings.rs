@@ -131,6 +131,12 @@ impl Settings {
                         "the keyword after the password is not supported; put quotes around a password that holds `;`",
                     ));
                 }
+                // In a URL that is not escaped, the rest of a password and the host can look like a keyword.
+                _ if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') => {
+                    return Err(Error::config(
+                        "the connection string cannot be read; in a URL, percent-encode the password",
+                    ));
+                }
                 _ => return Err(unsupported(&key)),
             }
             follows_password = matches!(&*name, "password" | "pwd");

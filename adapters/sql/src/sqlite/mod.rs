@@ -16,12 +16,12 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use futures::stream::{self, BoxStream, StreamExt};
-use landfall_core::names::LOAD_ID;
 use landfall_core::{
     Abilities, Access, Change, ColumnDef, Error, ErrorKind, Extract, Part, RefusedRow, Request, Result, Table,
     Transaction,
 };
 use polars::prelude::DataFrame;
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use self::patience::{Leash, Patience};
@@ -92,14 +92,11 @@ fn open(path: &Path, access: Access) -> Result<Connection> {
     opened.map_err(failed)
 }
 
-fn begin(path: &Path, tables: &[String], access: Access) -> Result<Connection> {
+fn begin(path: &Path, access: Access) -> Result<Connection> {
     let db = open(path, access)?;
     let start = || {
         db.busy_timeout(Duration::from_millis(200))?;
-        // A rebuild deletes every row, so there, enforced keys would cascade into the user's tables.
-        let enforces = "SELECT NOT EXISTS (SELECT 1 FROM pragma_table_info(?1) WHERE name = ?2) OR EXISTS (SELECT 1 FROM pragma_foreign_key_list(?1))";
-        let enforces = tables.iter().map(|table| db.query_row(enforces, [table, LOAD_ID], |row| row.get(0)));
-        db.pragma_update(None, "foreign_keys", enforces.collect::<Result<Vec<bool>, _>>()?.contains(&true))?;
+        db.pragma_update(None, "foreign_keys", true)?;
         db.pragma_update(None, "cache_size", -16 * 1024)?;
         db.execute_batch(if access == Access::Read {
             "BEGIN; SELECT 1 FROM sqlite_schema WHERE 0 = random()"
@@ -117,8 +114,8 @@ impl Engine for Sqlite {
         let started = Instant::now();
         loop {
             // Short waits, so that a run which is dropped stops waiting.
-            let (path, names) = (self.path.clone(), tables.to_vec());
-            match blocking(move || begin(&path, &names, access)).await {
+            let path = self.path.clone();
+            match blocking(move || begin(&path, access)).await {
                 Err(error) if error.kind() == ErrorKind::Unavailable && started.elapsed() < options.lock_timeout => {
                     tokio::time::sleep(Duration::from_millis(10)).await;
                 }
@@ -185,6 +182,14 @@ impl Session {
         (self.on_definition)(sql);
         self.definitions.borrow_mut().push(sql.into());
         self.db.execute_batch(sql)
+    }
+
+    /// Takes all the rows out of a table for a rebuild, which must not cascade into the user's other tables.
+    fn clear(&self, sql: &str) -> rusqlite::Result<()> {
+        // Unlike the pragma, this works inside a transaction.
+        self.db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, false)?;
+        self.define(sql)?;
+        self.db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY, true).map(drop)
     }
 
     fn target<'a>(&'a self, name: &'a str, table: &'a Table) -> Target<'a> {
@@ -264,7 +269,7 @@ impl Transaction for SqliteTransaction {
 
     async fn remove(&mut self, part: Part) -> Result<()> {
         let remove = move |session: &mut Session, name: &str| {
-            session.define(&format!("DROP TABLE IF EXISTS {}", quote(name))).map_err(failed)?;
+            session.clear(&format!("DROP TABLE IF EXISTS {}", quote(name))).map_err(failed)?;
             session.describe(name, part).map(drop)
         };
         self.with(part, remove).await
@@ -338,7 +343,7 @@ impl Transaction for SqliteTransaction {
 
     async fn empty(&mut self) -> Result<bool> {
         let empty =
-            |session: &mut Session, name: &str| session.define(&format!("DELETE FROM {}", quote(name))).map_err(failed);
+            |session: &mut Session, name: &str| session.clear(&format!("DELETE FROM {}", quote(name))).map_err(failed);
         self.with(Part::Rows, empty).await.map(|()| true)
     }
 

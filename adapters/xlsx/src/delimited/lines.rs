@@ -53,6 +53,13 @@ pub(super) struct Scanner {
     follows_gap: bool,
 }
 
+impl Layout {
+    /// Whether a record starts as the header does.
+    pub(super) fn is_header(&self, record: &Record) -> bool {
+        record.cells().zip(&self.names).all(|(cell, name)| cell.trim_start_matches('\u{feff}') == name)
+    }
+}
+
 impl Scanner {
     /// `text` starts on `line`.
     pub(super) fn new(text: Text, line: u64, layout: Layout, options: &ReadOptions) -> Self {
@@ -69,8 +76,7 @@ impl Scanner {
     }
 
     fn is_done(&self) -> bool {
-        // Old DOS tools end a file with Ctrl-Z.
-        self.text.is_all && matches!(self.text.rest(), "" | "\u{1a}")
+        self.text.is_all && self.text.rest().is_empty()
     }
 
     /// The next lines, in the room that some earlier ones had.
@@ -121,12 +127,7 @@ impl Scanner {
 
     fn add(&self, record: &Record, bytes: usize, lines: &mut Lines) {
         let (width, required) = (self.layout.names.len(), self.required_cells);
-        let is_header = |(cell, name): (&str, &String)| cell.trim_start_matches('\u{feff}') == name;
-        if self.layout.found.line > 0
-            && required > 1
-            && record.cells().zip(&self.layout.names).all(is_header)
-            && record.extent() == required
-        {
+        if self.layout.found.line > 0 && required > 1 && self.layout.is_header(record) && record.extent() == required {
             lines.repeat_header = true;
             return;
         }

@@ -73,6 +73,9 @@ pub async fn export(pipeline: &Pipeline, path: impl AsRef<Path>) -> Result<Expor
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let unfinished = builder.prefix(".landfall").make_in(folder, |path| File::create_new(path));
     let (file, unfinished) = unfinished.map_err(|cause| at_path(unwritable(cause)))?.into_parts();
+    if let Ok(replaced) = std::fs::metadata(path) {
+        file.set_permissions(replaced.permissions()).map_err(|cause| at_path(unwritable(cause)))?;
+    }
     let (mut output, mut exported) = (open(file, &rows).map_err(at_path)?, Exported::default());
     loop {
         let add = move || {

@@ -167,13 +167,16 @@ impl Block {
         (!is_total && filled(grid, next).count() >= filled(grid, last).count().max(2)).then(|| line(&next[0]))
     }
 
-    /// A column with a header that goes straight on from an Excel table, and is filled in most of its rows.
+    /// A column with a header right beside an Excel table, which is filled in most of its rows.
     pub(super) fn column_left_out(&self) -> Option<String> {
-        let (top, column) = (self.data.rows.start().checked_sub(1)?, self.data.columns.end().checked_add(1)?);
+        let (top, columns) = (self.data.rows.start().checked_sub(1)?, &self.data.columns);
         let count = |columns| self.grid.rows(Area { columns, ..self.data.clone() }).count();
-        let is_data =
-            self.grid.cell(top, column).is_some() && 2 * count(column..=column) > count(self.data.columns.clone());
-        is_data.then(|| format!("the column under {}", cell_address(column, u64::from(top) + 1)))
+        let is_data = |column: &u32| {
+            self.grid.cell(top, *column).is_some() && 2 * count(*column..=*column) > count(columns.clone())
+        };
+        let column =
+            [columns.start().checked_sub(1), columns.end().checked_add(1)].into_iter().flatten().find(is_data)?;
+        Some(format!("the column under {}", cell_address(column, u64::from(top) + 1)))
     }
 
     /// Whether more of its sheet's cells stand outside it than in it, so that it may be a list beside the real data.

@@ -6,7 +6,8 @@ use landfall_core::{Type, Value};
 
 use super::Area;
 use super::grid::{Cell, Grid};
-use crate::header::{is_word, join_names, spread_names};
+use crate::header::{join_names, spread_names};
+use crate::labels::is_word;
 
 /// The most rows that are joined without a setting.
 const MOST_ROWS: u32 = 4;

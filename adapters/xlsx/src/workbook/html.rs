@@ -53,7 +53,7 @@ impl Page {
                 cell.text.split('\n').map(|line| line.split_ascii_whitespace().collect::<Vec<_>>().join(" ")).collect();
             cell.text = landfall_core::names::trim(&lines.join("\n")).into();
             // Excel gives a date its serial number too, which says less than the text.
-            cell.number.take_if(|_| !crate::totals::is_figure(&landfall_core::Value::Text(&cell.text)));
+            cell.number.take_if(|_| !crate::labels::is_figure(&landfall_core::Value::Text(&cell.text)));
             self.row.extend((!cell.text.is_empty()).then_some(cell));
         }
     }

@@ -84,17 +84,22 @@ fn choose(book: &mut Book, options: &ReadOptions, needed: &Needed) -> Result<Vec
         None => book.sheets().into_iter().filter(|(_, visible)| *visible).map(|(name, _)| (name, false)).collect(),
     };
     let is_named = |block: &Block| sheets.contains(&(block.sheet.clone(), true));
-    let (mut blocks, mut failure) = (Vec::new(), None);
+    let (mut blocks, mut failure, mut unread) = (Vec::new(), None, Vec::new());
     for (sheet, is_named) in &sheets {
         match on_sheet(book, sheet, options, needed)? {
             Ok(block) => blocks.extend(block),
             Err(error) if *is_named => return Err(error.on_sheet(sheet)),
-            Err(error) => failure = failure.or(Some(error.on_sheet(sheet))),
+            Err(error) => {
+                unread.push(format!("sheet {sheet:?} was not read: {error}"));
+                failure = failure.or(Some(error.on_sheet(sheet)));
+            }
         }
     }
     // A sheet that makes no sense matters only if it could be the one that is wanted.
     let has_needed = blocks.iter().any(|block| block.named > 0);
-    if let Some(failure) = failure.filter(|_| !has_needed) {
+    // Where several sheets are asked for, one with only values may be where a long table goes on.
+    let may_go_on = |failure: &Error| options.sheet.is_some() && failure.code() == Code::NoHeader;
+    if let Some(failure) = failure.filter(|failure| !has_needed || may_go_on(failure)) {
         return Err(failure);
     }
     let (mut chosen, mut others) = match options.sheet {
@@ -116,6 +121,7 @@ fn choose(book: &mut Book, options: &ReadOptions, needed: &Needed) -> Result<Vec
         let sheets = listed(others.iter().map(|block| block.sheet.as_str()));
         first.notes.push(format!("sheets that lack the pipeline's columns were not read: {sheets}"));
     }
+    chosen[0].notes.extend(unread);
     Ok(chosen)
 }
 
