@@ -81,8 +81,8 @@ pub trait Forkable: Send {
     /// Makes a fork's changes durable, and gives its receipt.
     async fn detach(&mut self) -> Result<String>;
 
-    /// Takes in the changes of a fork.
-    async fn join(&mut self, receipt: &str) -> Result<()>;
+    /// Takes in the changes of a fork. Those of a round come in order, and it is only used again after the last.
+    async fn join(&mut self, receipt: &str, share: Share) -> Result<()>;
 
     /// How many pieces of work on rows its commit would have to do, such as files to write again.
     fn chores(&self) -> usize;

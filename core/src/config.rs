@@ -192,13 +192,9 @@ impl Config {
     }
 
     /// The bytes of rows that are merged at once. A merge needs a few times as much, beside what is in the pool.
+    /// It is also the size of a shard, and of a split.
     pub(crate) fn partition_bytes(&self) -> usize {
         (self.tuning.memory / 16).max(1)
-    }
-
-    /// The bytes of cells that go through a run together, and of a file that a cluster reads as one split.
-    pub(crate) fn shard_bytes(&self) -> usize {
-        2 * self.partition_bytes()
     }
 
     /// Text that changes when extracts would be read differently.

@@ -2,13 +2,13 @@
 
 import atexit
 import functools
-import hashlib
 import json
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
+import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -17,18 +17,19 @@ PREFIX = "@landfall "
 
 
 @functools.cache
-def ship(spark: Any, program: str, modified: float) -> str:
-    """Sends an executable to the executors. A session takes one file of a name, so each build gets its own."""
-    name = "landfall-" + hashlib.sha256(Path(program).read_bytes()).hexdigest()[:16]
+def ship(spark: Any, path: str, modified: float) -> str:
+    """Sends a file to the executors once, and gives its name there. A session takes one file of a name."""
+    name = f"landfall-{uuid.uuid4()}"
     folder = tempfile.mkdtemp()
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    spark.sparkContext.addFile(Path(shutil.copy(program, Path(folder, name))).as_uri())
+    spark.sparkContext.addFile(Path(shutil.copy(path, Path(folder, name))).as_uri())
     return name
 
 
 def run_round(spark: Any, request: dict[str, Any]) -> list[str]:
     """Gives a receipt for each task. Spark tries one again that fails."""
     name = ship(spark, request["program"], os.path.getmtime(request["program"]))
+    files = {variable: ship(spark, path, os.path.getmtime(path)) for variable, path in request["files"].items()}
 
     def work(batches: Iterable[Any]) -> Iterator[Any]:
         import pyarrow
@@ -37,8 +38,9 @@ def run_round(spark: Any, request: dict[str, Any]) -> list[str]:
         context = TaskContext.get()
         threads = dict.fromkeys(request["thread_variables"], str(context.cpus() if context else 1))
         command = [SparkFiles.get(name), *request["arguments"]]
+        shared = os.environ | threads | request["variables"] | {variable: SparkFiles.get(file) for variable, file in files.items()}
         for index in (index for batch in batches for index in batch.column(0).to_pylist()):
-            variables = os.environ | threads | request["variables"] | {request["task_variable"]: request["tasks"][index]}
+            variables = shared | {request["task_variable"]: request["tasks"][index]}
             done = subprocess.run(command, env=variables, stdin=subprocess.DEVNULL, capture_output=True, check=False)
             said = done.stdout.decode(errors="replace").splitlines()
             receipts = [line.removeprefix(PREFIX) for line in said if line.startswith(PREFIX)]

@@ -1,5 +1,6 @@
 //! Tasks on Apache Spark, through a Python driver that answers a line of JSON with another.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
@@ -28,6 +29,7 @@ pub struct Spark {
     /// `None` if a notebook has started this process.
     master: Option<String>,
     launch: Launch,
+    files: BTreeMap<String, PathBuf>,
     driver: Arc<Mutex<Option<Driver>>>,
 }
 
@@ -49,6 +51,7 @@ struct Request<'a> {
     program: PathBuf,
     #[serde(flatten)]
     launch: &'a Launch,
+    files: &'a BTreeMap<String, PathBuf>,
     task_variable: &'a str,
     thread_variables: &'a [&'a str],
     tasks: Vec<String>,
@@ -76,7 +79,7 @@ impl Spark {
 
     /// The session of the notebook that has started this program through the [driver](Self::DRIVER).
     pub fn of_notebook() -> Self {
-        Self { master: None, launch: Launch::new(), driver: Arc::default() }
+        Self { master: None, launch: Launch::new(), files: BTreeMap::new(), driver: Arc::default() }
     }
 
     /// The workers' arguments. The default is those of this process.
@@ -85,9 +88,16 @@ impl Spark {
         self
     }
 
-    /// Adds a variable to the environment that the workers get from their executors. It travels with each Spark task.
+    /// Adds a variable to the environment that the workers get from their executors. It travels in each Spark task, so
+    /// give secrets to the executors instead.
     pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.launch.variables.insert(name.into(), value.into());
+        self
+    }
+
+    /// Sends a file to the executors, as the executable is. A worker finds its path in this variable.
+    pub fn file(mut self, variable: impl Into<String>, path: impl Into<PathBuf>) -> Self {
+        self.files.insert(variable.into(), path.into());
         self
     }
 
@@ -114,8 +124,15 @@ impl Spark {
         };
         driver.asked += 1;
         let launch = &self.launch;
-        let request =
-            Request { number: driver.asked, program, launch, task_variable: TASK, thread_variables: &THREADS, tasks };
+        let request = Request {
+            number: driver.asked,
+            program,
+            launch,
+            files: &self.files,
+            task_variable: TASK,
+            thread_variables: &THREADS,
+            tasks,
+        };
         match driver.exchange(&request).await {
             Ok(Reply { error: Some(error), .. }) => Err(Error::storage(format!("Spark could not run a task: {error}"))),
             Ok(reply) => Ok(reply),

@@ -49,11 +49,13 @@ impl Vector {
         Ok(Self { rows: Arc::new(rows.into()), ..vector })
     }
 
-    /// One that hides the rows of two.
-    pub(crate) async fn union(&self, other: &Self, files: &Files) -> Result<Self> {
-        // One that has not been stored yet has its rows already.
-        let (own, others) = futures::try_join!(self.rows(&files.root), other.rows(&files.root))?;
-        Self::store(files, own | others).await
+    /// One that hides the rows of all. It does not keep them in memory, so it is read only after a flush.
+    pub(crate) async fn union(all: Vec<Self>, files: &Files) -> Result<Self> {
+        let mut rows = RoaringTreemap::new();
+        for vector in all {
+            rows |= vector.rows(&files.root).await?;
+        }
+        Self::new(Self::store(files, rows).await?.descriptor)
     }
 
     pub(crate) fn identity(&self) -> (&str, Option<i32>) {

@@ -77,7 +77,12 @@ pub(crate) fn read(bytes: Bytes, limits: &Limits, is_wanted: impl Fn(&Range<u64>
     }
     slices.extend(slices.is_empty().then_some((None, 0, (0, 0))));
     let fields: Vec<_> = (0..metadata.schema().fields().len()).collect();
-    let mut unpacked = 0;
+    // A split has its share of the limit. If that is too little, the file is read whole.
+    let bytes_of = |is_counted: &dyn Fn(&Range<u64>) -> bool| {
+        let ranges = metadata.row_groups.iter().map(|group| group.full_byte_range()).filter(is_counted);
+        ranges.map(|range| range.end - range.start).fold(1, u64::saturating_add) as f64
+    };
+    let (mut unpacked, scale) = (0, bytes_of(&|_| true) / bytes_of(&is_wanted));
     let row_groups = std::mem::take(&mut Arc::make_mut(&mut metadata).row_groups);
     let groups = slices.into_iter().flat_map(move |(group, first, (start, height))| {
         // Told of the groups after it, the reader would open those too.
@@ -93,7 +98,7 @@ pub(crate) fn read(bytes: Bytes, limits: &Limits, is_wanted: impl Fn(&Range<u64>
         let checked = decoded.and_then(|columns| {
             let group = DataFrame::new(height, columns.concat()).map_err(damaged)?;
             unpacked += group.estimated_size() as u64;
-            limits.check_unpacked(unpacked).map(|()| group)
+            limits.check_unpacked((unpacked as f64 * scale) as u64).map(|()| group)
         });
         batches(checked, first + start)
     });

@@ -81,7 +81,7 @@ impl Site for OpenTable {
         })
     }
 
-    async fn join(&mut self, receipt: Receipt) -> Result<()> {
+    async fn join(&mut self, receipt: Receipt, share: Share) -> Result<()> {
         let Recorded { state, schema, .. } = &mut self.recorded;
         state.numbered = state.numbered.max(receipt.numbered);
         Arc::make_mut(schema).exists |= receipt.exists;
@@ -89,6 +89,6 @@ impl Site for OpenTable {
             journal.follow(receipt.next_piece);
         }
         self.rejects.has_changed |= receipt.has_changed_rejects;
-        self.store.join(receipt.store).await
+        self.store.join(receipt.store, share).await
     }
 }

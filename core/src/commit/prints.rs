@@ -20,6 +20,8 @@ use crate::{Change, Result};
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SavePrints {
     load_id: i64,
+    /// The places of the rows that were not appended, by the ids of their files.
+    rejected: HashMap<String, Places>,
 }
 
 /// The prints of one shard.
@@ -31,7 +33,6 @@ pub(crate) struct ShardPrints {
     first_piece: u64,
     prints: Parcel<PooledBytes>,
     unedited: Parcel<Unedited>,
-    rejected: Option<Places>,
 }
 
 impl OpenTable {
@@ -56,14 +57,16 @@ impl OpenTable {
                     first_piece,
                     prints: prints.clone(),
                     unedited: read.unedited(index),
-                    rejected: rejected.get(&read.source).cloned(),
                 });
                 first_piece += prints.count as u64;
             }
         }
         self.store.write(&PrintRow::table(), &[Change::Delete(PrintRow::to_frame(&outdated)?)]).await?;
         let shards = self.context.deal(shards, |shard| shard.prints.bytes).await?;
-        self.context.run(SavePrints { load_id: self.recorded.load_id() }, &mut self.store, shards).await.map(drop)
+        self.context
+            .run(SavePrints { load_id: self.recorded.load_id(), rejected }, &mut self.store, shards)
+            .await
+            .map(drop)
     }
 }
 
@@ -77,13 +80,13 @@ impl Round for SavePrints {
     async fn task(self: Arc<Self>, context: &Context, store: &mut Store, shards: Vec<ShardPrints>) -> Result<()> {
         let (config, pool) = (&context.config, &context.pool);
         let (mut rows, mut bytes) = (Vec::new(), 0);
-        for ShardPrints { source, as_of, first_piece, prints, unedited, rejected } in shards {
+        for ShardPrints { source, as_of, first_piece, prints, unedited } in shards {
             let mut unedited = unedited.open(pool).await?.into_iter();
             for (piece, pooled) in (first_piece..).zip(prints.open(pool).await?) {
                 let (mut prints, unedited) = (Prints::decode(&pooled.get(pool)?)?, unedited.next().unwrap_or_default());
                 match config.shape.layout().is_keyed {
                     true => date(&mut prints, &unedited, as_of),
-                    false => keep_new(&mut prints, &unedited, rejected.as_ref()),
+                    false => keep_new(&mut prints, &unedited, self.rejected.get(&source)),
                 }
                 if piece == 0 || !prints.lines.is_empty() {
                     prints.lines.clear();

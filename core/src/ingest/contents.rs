@@ -60,10 +60,35 @@ pub(crate) struct Contents {
     pub prints: Vec<Parcel<PooledBytes>>,
 }
 
+/// A hash of rows in order that does not show where their batches or splits end: a polynomial in [`Sequence::BASE`].
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+struct Sequence {
+    hash: u128,
+    length: u32,
+    /// A sum over the lines that are no rows.
+    malformed: u128,
+}
+
+impl Sequence {
+    const BASE: u128 = 0x2360_ed05_1fc6_5da4_4385_df64_9fcc_f645;
+
+    fn push(&mut self, row: u64) {
+        self.hash = self.hash.wrapping_mul(Self::BASE).wrapping_add(u128::from(row) + 1);
+        self.length += 1;
+    }
+
+    /// Adds that of a batch or a shard.
+    fn extend(&mut self, next: Self) {
+        self.hash = self.hash.wrapping_mul(Self::BASE.wrapping_pow(next.length)).wrapping_add(next.hash);
+        self.length = self.length.wrapping_add(next.length);
+        self.malformed = self.malformed.wrapping_add(next.malformed);
+    }
+}
+
 /// What one batch holds.
 #[derive(Default)]
 struct OfBatch {
-    values: u128,
+    values: Sequence,
     sums: Sums,
     loaded: Sums,
     prints: Option<PooledBytes>,
@@ -71,20 +96,22 @@ struct OfBatch {
 
 /// The work of digesting a shard.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Digest;
+pub(crate) struct Digest {
+    /// The places of the open rejects of each file, by its id.
+    rejected: HashMap<String, Places>,
+}
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct DigestJob {
     shard: Shard,
     plan: Arc<Plan>,
     keeps_prints: bool,
-    rejected: Places,
+    source: String,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Digested {
-    /// One for each batch.
-    values: Vec<u128>,
+    values: Sequence,
     sums: Sums,
     loaded: Sums,
     prints: Parcel<PooledBytes>,
@@ -101,12 +128,13 @@ impl ShardWork for Digest {
     }
 
     async fn work(self: Arc<Self>, context: &Context, job: DigestJob) -> Result<Digested> {
-        let DigestJob { shard, plan, keeps_prints, rejected } = job;
+        let DigestJob { shard, plan, keeps_prints, source } = job;
+        let rejected = self.rejected.get(&source).cloned().unwrap_or_default();
         let Context { config, pool, .. } = context.clone();
         let digester = Digester { config, pool, keeps_prints, rejected };
         let (mut digested, mut prints) = (Digested::default(), Vec::new());
         for batch in shard.map(context, move |_, batch| digester.of_batch(batch, &plan)).await? {
-            digested.values.push(batch.values);
+            digested.values.extend(batch.values);
             digested.sums.add(batch.sums);
             digested.loaded.add(batch.loaded);
             prints.extend(batch.prints);
@@ -124,26 +152,28 @@ pub(super) async fn of_files(
     let mut jobs = Vec::new();
     for read in reads {
         let keeps_prints = context.config.keeps_prints(&read.origin);
-        let rejected = rejected.get(&read.source).cloned().unwrap_or_default();
         for (section, plan) in read.sections.iter().zip(&read.plans) {
-            let job = |shard| DigestJob { shard, plan: plan.clone(), keeps_prints, rejected: rejected.clone() };
+            let job = |shard| DigestJob { shard, plan: plan.clone(), keeps_prints, source: read.source.clone() };
             jobs.extend(section.shards.iter().cloned().map(job));
         }
     }
-    let mut digested = context.each(Digest, jobs).await?.into_iter();
+    let mut digested = context.each(Digest { rejected: rejected.clone() }, jobs).await?.into_iter();
     let contents = |read: &ReadExtract| {
         let shards: Vec<_> = digested.by_ref().take(read.sections.iter().map(|it| it.shards.len()).sum()).collect();
         // A transform can change any row, unseen by these digests.
         let start = Sums { rows: 0, keys: read.plans.iter().any(|plan| plan.transformed).into() };
         let headers = read.plans.iter().flat_map(|plan| plan.names()).map(|name| fold(name)).collect();
         let mut contents = Contents { sums: start, loaded: start, headers, ..Contents::default() };
+        let mut values = Sequence::default();
         for shard in shards {
             let shard = shard?;
-            contents.values = shard.values.into_iter().fold(contents.values, chain);
+            values.extend(shard.values);
             contents.sums.add(shard.sums);
             contents.loaded.add(shard.loaded);
             contents.prints.push(shard.prints);
         }
+        let headers = contents.headers.iter().map(|name| xxh3_128(name.as_bytes()));
+        contents.values = headers.chain([values.hash, values.malformed]).fold(0, chain);
         Ok(contents)
     };
     Ok(reads.iter().map(contents).collect())
@@ -181,9 +211,8 @@ impl Digester {
         let keys = self.keys(&frame)?;
         let mut rows: Vec<_> = batch.delete_flags().into_iter().map(RowHashes::new).collect();
         let mut cells = vec![0; if self.keeps_prints { height * width } else { 0 }];
-        let (mut headers, mut hashes) = (0_u64, Vec::with_capacity(height));
+        let mut hashes = Vec::with_capacity(height);
         for (at, column) in frame.columns().iter().enumerate() {
-            headers = headers.wrapping_add(xxh3_64(fold(column.name()).as_bytes()));
             self.add_column(column, plan, &mut rows, &mut hashes)?;
             cells.chunks_exact_mut(width).zip(&hashes).for_each(|(row, hashes)| row[at] = hashes.meant as u32);
         }
@@ -193,7 +222,8 @@ impl Digester {
             row.is_sound = false;
         }
         let malformed = batch.malformed.iter().map(|row| xxh3_128(row.text.as_bytes()));
-        let mut contents = OfBatch { values: malformed.fold(headers.into(), chain), ..OfBatch::default() };
+        let mut contents = OfBatch::default();
+        contents.values.malformed = malformed.fold(0, u128::wrapping_add);
         let mut prints = Prints {
             sheet: batch.sheet.clone().unwrap_or_default(),
             columns: frame.columns().iter().map(|column| fold(column.name())).collect(),
@@ -201,7 +231,7 @@ impl Digester {
         };
         let is_keyed = self.config.shape.layout().is_keyed;
         for (at, (row, line)) in rows.iter().zip(&batch.lines).enumerate() {
-            contents.values = chain(contents.values, row.spelt.into());
+            contents.values.push(row.spelt);
             let key = keys.as_ref().map(|keys| keys[at]);
             if !row.is_sound || key == Some(0) {
                 continue;

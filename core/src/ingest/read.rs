@@ -275,7 +275,7 @@ impl Reader {
                 Ok(added) => added,
                 Err(unreadable) => return Ok(Err(unreadable)),
             };
-            read.pack(self.config.shard_bytes(), &self.pool).await?;
+            read.pack(self.config.partition_bytes(), &self.pool).await?;
         }
         read.pack(0, &self.pool).await?;
         read.sections.shrink_to_fit();

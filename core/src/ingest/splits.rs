@@ -81,7 +81,7 @@ pub(crate) async fn read_in_splits(context: &Context, request: Request, files: V
     if files.is_empty() {
         return Ok(reads);
     }
-    let split_bytes = context.config.stager.takes_splits().then(|| context.config.shard_bytes() as u64);
+    let split_bytes = context.config.stager.takes_splits().then(|| context.config.partition_bytes() as u64);
     let in_splits = Request { split_bytes, ..request.clone() };
     let listed = listed(context, &in_splits).await?;
     let counts: Vec<_> = files.iter().map(|file| listed.get(&file.name).map_or(1, Vec::len)).collect();

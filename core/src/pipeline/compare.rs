@@ -83,14 +83,19 @@ pub(super) struct Compare {
 impl Compare {
     pub(super) async fn run(self, context: &Context, ranges: Vec<KeyRange>) -> Result<(Vec<Work>, Tallies)> {
         let (mut work, mut all) = (Vec::new(), Tallies::default());
-        for (partitions, tallies) in context.run(self, &mut (), ranges).await? {
-            work.push(Work::Compared(partitions));
+        for (compared, tallies) in context.run(self, &mut (), ranges).await? {
+            work.push(compared);
             all += tallies;
         }
         Ok((work, all))
     }
 
-    fn compare(&self, [rows, rejected, live]: [Frames; 3], pool: &Arc<SpillPool>) -> Result<(Partition, Tallies)> {
+    /// Also gives the keys that the snapshot has only rejected.
+    fn compare(
+        &self,
+        [rows, rejected, live]: [Frames; 3],
+        pool: &Arc<SpillPool>,
+    ) -> Result<(Partition, Option<PooledFrame>, Tallies)> {
         let pooled = |keys: DataFrame| (keys.height() > 0).then(|| PooledFrame::new(keys, pool)).transpose();
         let is_key = |name: &str| name == KEY;
         let addresses = live.only(|name| is_key(name) || self.address.iter().any(|part| part == name), pool)?;
@@ -103,9 +108,8 @@ impl Compare {
             rows: if self.has_rows { rows } else { Frames::default() },
             scanned: self.keeps_scan.then_some(live),
             absent: if self.is_trusted { pooled(absent)? } else { None },
-            unobserved: pooled(unobserved)?,
         };
-        Ok((partition, tallies))
+        Ok((partition, pooled(unobserved)?, tallies))
     }
 }
 
@@ -114,7 +118,7 @@ impl Round for Compare {
     const NAME: &str = "compare";
     type Site = ();
     type Input = KeyRange;
-    type Output = (Parcel<Partition>, Tallies);
+    type Output = (Work, Tallies);
 
     async fn task(self: Arc<Self>, context: &Context, (): &mut (), range: KeyRange) -> Result<Self::Output> {
         let (pool, partitioner) = (&context.pool, Partitioner::new(context, &self.schema));
@@ -122,19 +126,21 @@ impl Round for Compare {
             [range.rows.open(pool).await?, range.rejected_keys.open(pool).await?, range.live.open(pool).await?];
         let compare = move || {
             let mut split = partitioner.split(tables)?.into_iter().peekable();
-            let (mut partitions, mut all) = (Vec::new(), Tallies::default());
+            let (mut partitions, mut unobserved, mut all) = (Vec::new(), Vec::new(), Tallies::default());
             // Only as many at once as are read ahead for a merge, so that memory does not grow with the threads.
             while split.peek().is_some() {
                 let some: Vec<_> = split.by_ref().take(READ_AHEAD).collect();
                 let compared = some.into_par_iter().map(|tables| self.compare(tables, &partitioner.pool));
-                for (partition, tallies) in compared.collect::<Result<Vec<_>>>()? {
+                for (partition, keys, tallies) in compared.collect::<Result<Vec<_>>>()? {
                     partitions.push(partition);
+                    unobserved.extend(keys);
                     all += tallies;
                 }
             }
-            Ok((partitions, all))
+            Ok((partitions, unobserved, all))
         };
-        let (partitions, tallies) = context.workers().run(compare).await?;
-        Ok((Parcel::new(partitions, pool).await?, tallies))
+        let (partitions, unobserved, tallies) = context.workers().run(compare).await?;
+        let (partitions, unobserved) = (Parcel::new(partitions, pool).await?, Parcel::new(unobserved, pool).await?);
+        Ok((Work::Compared { partitions, unobserved }, tallies))
     }
 }

@@ -122,7 +122,8 @@ pub(super) async fn delete_listed(
     }
     let name = staged.extracts.first().map(|extract| extract.read.origin.name.clone()).unwrap_or_default();
     let whole = WholeTable { time, name, source: String::new(), doubt: None, known_as: Vec::new() };
-    let work = Work::Compared(Parcel::new(partitions, &context.pool).await?);
+    let work =
+        Work::Compared { partitions: Parcel::new(partitions, &context.pool).await?, unobserved: Parcel::default() };
     let merge =
         Merge { staged: staged.into(), whole: Some(whole), basis: Rules::default(), is_trial: false, progress: None };
     Ok(merge.run(table, vec![work]).await?.report)

@@ -31,8 +31,6 @@ pub(super) struct Partition {
     pub scanned: Option<Frames>,
     /// The live keys that a snapshot lacks.
     pub absent: Option<PooledFrame>,
-    /// The keys that it has only rejected.
-    pub unobserved: Option<PooledFrame>,
 }
 
 impl Wire for Partition {
@@ -43,17 +41,11 @@ impl Wire for Partition {
     fn write(self, out: &mut Vec<u8>, pool: &SpillPool) -> Result<()> {
         self.rows.write(out, pool)?;
         self.scanned.write(out, pool)?;
-        self.absent.write(out, pool)?;
-        self.unobserved.write(out, pool)
+        self.absent.write(out, pool)
     }
 
     fn read(bytes: &mut &[u8], pool: &Arc<SpillPool>) -> Result<Self> {
-        Ok(Self {
-            rows: Wire::read(bytes, pool)?,
-            scanned: Wire::read(bytes, pool)?,
-            absent: Wire::read(bytes, pool)?,
-            unobserved: Wire::read(bytes, pool)?,
-        })
+        Ok(Self { rows: Wire::read(bytes, pool)?, scanned: Wire::read(bytes, pool)?, absent: Wire::read(bytes, pool)? })
     }
 }
 
@@ -62,14 +54,18 @@ impl Wire for Partition {
 pub(super) enum Work {
     /// Rows that it has yet to partition.
     Staged(FrameParcels),
-    Compared(Parcel<Partition>),
+    Compared {
+        partitions: Parcel<Partition>,
+        /// The keys that the snapshot has only rejected.
+        unobserved: Parcel<PooledFrame>,
+    },
 }
 
 impl Work {
     fn height(&self) -> usize {
         match self {
             Work::Staged(rows) => rows.height(),
-            Work::Compared(partitions) => partitions.rows,
+            Work::Compared { partitions, .. } => partitions.rows,
         }
     }
 }
@@ -132,11 +128,8 @@ impl Merge {
         Ok(all)
     }
 
-    async fn partitions(&self, context: &Context, work: Work) -> Result<Vec<Partition>> {
-        let rows = match work {
-            Work::Compared(partitions) => return partitions.open(&context.pool).await,
-            Work::Staged(rows) => rows.open(&context.pool).await?,
-        };
+    async fn partitions(&self, context: &Context, rows: FrameParcels) -> Result<Vec<Partition>> {
+        let rows = rows.open(&context.pool).await?;
         let (partitioner, by_key) = (Partitioner::new(context, &self.staged.schema), self.staged.needs_key_ranges);
         let split = move || match by_key {
             true => Ok(partitioner.split([rows])?.into_iter().flatten().collect()),
@@ -200,18 +193,26 @@ impl Round for Merge {
     type Output = Written;
 
     async fn task(self: Arc<Self>, context: &Context, table: &mut OpenTable, input: MergeInput) -> Result<Written> {
-        let partitions = self.partitions(context, input.work).await?;
-        let reader = Arc::new(PartitionReader::new(context, self.clone(), input.is_alone && partitions.len() <= 1));
+        let pool = &context.pool;
+        let (count, partitions, unobserved) = match input.work {
+            Work::Compared { partitions, unobserved } => (partitions.count, partitions.items(pool), unobserved),
+            Work::Staged(rows) => {
+                let partitions = self.partitions(context, rows).await?;
+                (partitions.len(), stream::iter(partitions).map(Ok).boxed(), Parcel::default())
+            }
+        };
+        let loading =
+            Arc::new(PartitionReader::new(context, self.clone(), input.is_alone && count <= 1)).read_ahead(partitions);
         if self.is_trial {
-            return self.try_out(table, reader.read_ahead(partitions)).await;
+            return self.try_out(table, loading).await;
         }
         if let Some(whole) = self.whole.as_ref().filter(|_| self.progress.is_some()) {
-            for keys in partitions.iter().filter_map(|partition| partition.unobserved.as_ref()) {
-                whole.record_unobserved(table, keys.get(&context.pool)?).await?;
+            for keys in unobserved.open(pool).await? {
+                whole.record_unobserved(table, keys.get(pool)?).await?;
             }
         }
         table.recorded.state.numbered += input.reserved as i64;
-        self.write(table, reader.read_ahead(partitions)).await
+        self.write(table, loading).await
     }
 }
 
@@ -245,12 +246,12 @@ impl PartitionReader {
     }
 
     /// Reads each partition while the one before it is written.
-    fn read_ahead(self: Arc<Self>, partitions: Vec<Partition>) -> BoxStream<'static, Result<Loaded>> {
+    fn read_ahead(self: Arc<Self>, partitions: BoxStream<'_, Result<Partition>>) -> BoxStream<'_, Result<Loaded>> {
         let read = move |partition: Partition| {
             let reader = self.clone();
             async move { reader.context.workers().clone().run(move || reader.read(&partition)).await }
         };
-        stream::iter(partitions).map(read).buffered(READ_AHEAD).boxed()
+        partitions.map_ok(read).try_buffered(READ_AHEAD).boxed()
     }
 
     fn read(&self, partition: &Partition) -> Result<Loaded> {

@@ -51,7 +51,7 @@ pub(crate) trait Site: Sized + Send {
     async fn fork(&mut self) -> Result<Self::Fork>;
     async fn resume(context: &Context, fork: Self::Fork, share: Share) -> Result<Self>;
     async fn detach(self) -> Result<Self::Receipt>;
-    async fn join(&mut self, receipt: Self::Receipt) -> Result<()>;
+    async fn join(&mut self, receipt: Self::Receipt, share: Share) -> Result<()>;
 }
 
 #[async_trait]
@@ -71,7 +71,7 @@ impl Site for () {
         Ok(())
     }
 
-    async fn join(&mut self, (): ()) -> Result<()> {
+    async fn join(&mut self, (): (), _: Share) -> Result<()> {
         Ok(())
     }
 }

@@ -95,7 +95,7 @@ pub(super) async fn run<R: Round>(
     let (mut outcomes, mut outputs) = (stream::iter(outcomes).buffered(RECEIPTS_AT_ONCE), Vec::new());
     while let Some(outcome) = outcomes.try_next().await? {
         let (output, receipt) = outcome.map_err(|SentError(error)| error)?;
-        site.join(receipt).await?;
+        site.join(receipt, Share { index: outputs.len(), count }).await?;
         outputs.push(output);
     }
     Ok(outputs)

@@ -6,7 +6,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use futures::lock::Mutex;
-use futures::{AsyncRead, AsyncReadExt, StreamExt, TryStreamExt, stream};
+use futures::stream::{self, BoxStream};
+use futures::{AsyncRead, AsyncReadExt, StreamExt, TryFutureExt, TryStreamExt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -16,7 +17,7 @@ use crate::cluster::SharedStore;
 use crate::stage::digest;
 use crate::{Error, Result, Sink};
 
-const PAGE: u64 = 16 << 20;
+const PAGE: u64 = 8 << 20;
 const PAGES_AHEAD: usize = 2;
 /// A record starts with its length and its checksum.
 const HEADER: usize = 16;
@@ -96,7 +97,7 @@ impl Exchange {
     }
 
     async fn put_page(&self, outbox: &mut Outbox) -> Result<()> {
-        let mut rest = Vec::with_capacity(outbox.bytes.capacity());
+        let mut rest = Vec::with_capacity(outbox.bytes.len());
         rest.extend(outbox.bytes.drain(outbox.bytes.len().min(PAGE as usize)..));
         let page = std::mem::replace(&mut outbox.bytes, rest);
         let name = format!("{}.{}", self.sender, outbox.page);
@@ -110,28 +111,33 @@ impl Exchange {
     }
 
     /// Reads the records at an address, one at a time.
-    pub(crate) async fn receive<T>(&self, address: &Address, read: impl Fn(&[u8]) -> Result<T>) -> Result<Vec<T>> {
-        let (store, Address { sender, bytes }) = (self.store()?, address);
-        let get = |page: u64| async move {
+    pub(crate) fn receive<'a, T: Send + 'a>(
+        &'a self,
+        Address { sender, bytes }: Address,
+        read: impl Fn(&[u8]) -> Result<T> + Copy + Send + 'a,
+    ) -> BoxStream<'a, Result<T>> {
+        let get = move |page: u64| {
             let range = bytes.start.saturating_sub(page * PAGE)..(bytes.end - page * PAGE).min(PAGE);
-            store.get(&self.run, &format!("{sender}.{page}"), range).await.map_err(std::io::Error::other)
+            let name = format!("{sender}.{page}");
+            async move { self.store()?.get(&self.run, &name, range).await }.map_err(std::io::Error::other)
         };
-        let pages: Vec<_> = (bytes.start / PAGE..bytes.end.div_ceil(PAGE)).map(get).collect();
-        let mut pages = stream::iter(pages).buffered(PAGES_AHEAD).boxed().into_async_read();
-        let (mut items, mut record, mut left) = (Vec::new(), Vec::new(), bytes.end - bytes.start);
-        while left > 0 {
-            left = read_record(&mut pages, &mut record, left).await?;
-            items.push(read(&record)?);
-        }
-        Ok(items)
+        let pages = stream::iter(bytes.start / PAGE..bytes.end.div_ceil(PAGE)).map(get).buffered(PAGES_AHEAD).boxed();
+        let next = move |(mut pages, mut record, left)| async move {
+            if left == 0 {
+                return Ok(None);
+            }
+            let left = read_record(&mut pages, &mut record, left).await?;
+            Ok(Some((read(&record)?, (pages, record, left))))
+        };
+        stream::try_unfold((pages.into_async_read(), Vec::new(), bytes.end - bytes.start), next).boxed()
     }
 
     pub(crate) async fn send_json(&self, value: &(impl Serialize + Sync)) -> Result<Address> {
         self.send(vec![value], |value, out| write_json(value, out)).await
     }
 
-    pub(crate) async fn receive_json<T: DeserializeOwned>(&self, address: &Address) -> Result<T> {
-        self.receive(address, |mut bytes| read_json(&mut bytes)).await?.pop().ok_or_else(damaged)
+    pub(crate) async fn receive_json<T: DeserializeOwned + Send>(&self, address: &Address) -> Result<T> {
+        self.receive(address.clone(), |mut bytes| read_json(&mut bytes)).try_next().await?.ok_or_else(damaged)
     }
 }
 

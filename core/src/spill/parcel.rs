@@ -3,18 +3,18 @@
 
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 
-use super::exchange::Address;
+use super::exchange::{Address, not_shared};
 use super::{Frames, Layout, PooledFrame, SpillPool, layout};
-use crate::{Error, Result};
+use crate::Result;
 
 /// How many parcels are fetched at once.
 const AT_ONCE: usize = 8;
 
 /// What can be in a [`Parcel`].
-pub(crate) trait Wire: Sized + Send + Sync {
+pub(crate) trait Wire: Sized + Send + Sync + 'static {
     /// Its rows, and about their bytes.
     fn size(&self) -> (usize, usize);
 
@@ -61,15 +61,18 @@ impl<T: Wire> Parcel<T> {
         Ok(Self { count, rows, bytes, place })
     }
 
-    pub(crate) async fn open(self, pool: &Arc<SpillPool>) -> Result<Vec<T>> {
+    /// Its items, each as it is fetched.
+    pub(crate) fn items(self, pool: &Arc<SpillPool>) -> BoxStream<'_, Result<T>> {
         match (self.place, &pool.exchange) {
-            (Place::Empty, _) => Ok(Vec::new()),
-            (Place::Here(items), _) => Ok(items),
-            (Place::Sent(address), Some(exchange)) => {
-                exchange.receive(&address, |mut bytes| T::read(&mut bytes, pool)).await
-            }
-            (Place::Sent(_), None) => Err(Error::internal("rows were sent to a run that is not shared")),
+            (Place::Empty, _) => stream::empty().boxed(),
+            (Place::Here(items), _) => stream::iter(items).map(Ok).boxed(),
+            (Place::Sent(address), Some(exchange)) => exchange.receive(address, |mut bytes| T::read(&mut bytes, pool)),
+            (Place::Sent(_), None) => stream::iter([Err(not_shared())]).boxed(),
         }
+    }
+
+    pub(crate) async fn open(self, pool: &Arc<SpillPool>) -> Result<Vec<T>> {
+        self.items(pool).try_collect().await
     }
 
     /// The items of several, in order.

@@ -43,10 +43,10 @@ impl Site for Store {
         self.forkable()?.detach().await
     }
 
-    async fn join(&mut self, receipt: String) -> Result<()> {
+    async fn join(&mut self, receipt: String, share: Share) -> Result<()> {
         self.exists.clear();
         self.outdated.clear();
-        self.forkable()?.join(&receipt).await
+        self.forkable()?.join(&receipt, share).await
     }
 }
 

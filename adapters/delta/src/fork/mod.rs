@@ -25,13 +25,17 @@ use crate::log::{self, Definition, Version};
 use crate::part::{Chore, Stored};
 use crate::run::{self, Run};
 use crate::transaction::{DeltaTransaction, existing, folder_of};
+use crate::vector::Vector;
 
 /// What a transaction is to a run.
 #[derive(Default)]
 pub(crate) enum Role {
     #[default]
     Alone,
-    Coordinator,
+    Coordinator {
+        /// The vectors that the tasks of a round have given each file, by its path.
+        vectors: HashMap<String, Vec<Vector>>,
+    },
     Task {
         share: Share,
         /// The parts as it got them.
@@ -64,8 +68,8 @@ struct Changed {
     layout: Option<SentLayout>,
     removed: Vec<String>,
     added: Vec<SentFile>,
-    /// Files with a new vector, each with the name of the one that it had.
-    hidden: Vec<(SentFile, Option<String>)>,
+    /// Files with a new vector.
+    hidden: Vec<SentFile>,
     used: HashSet<String>,
 }
 
@@ -82,16 +86,12 @@ fn decode<T: DeserializeOwned>(message: &str) -> Result<T> {
     serde_json::from_str(message).map_err(|cause| Error::internal("a fork is damaged").caused_by(cause))
 }
 
-fn vector_name(file: &File) -> Option<String> {
-    file.vector.as_ref().map(|vector| vector.descriptor.path_or_inline_dv.clone())
-}
-
 impl Role {
     /// Whether rows of a part are only hidden, since others may edit their files too, or are to write them again.
     pub(crate) fn defers(&self, part: Part) -> bool {
         match self {
             Role::Alone => false,
-            Role::Coordinator => has_rows(part),
+            Role::Coordinator { .. } => has_rows(part),
             Role::Task { share, .. } => share.count > 1,
         }
     }
@@ -104,7 +104,7 @@ impl Changed {
         for file in &now.files {
             match before.remove(&file.path) {
                 None => added.push(SentFile::of(file)),
-                Some(was) if was.identity() != file.identity() => hidden.push((SentFile::of(file), vector_name(was))),
+                Some(was) if was.identity() != file.identity() => hidden.push(SentFile::of(file)),
                 Some(_) => {}
             }
         }
@@ -117,26 +117,19 @@ impl Changed {
         }
     }
 
-    async fn apply(self, stored: &mut Stored, files: &Files) -> Result<()> {
+    fn apply(self, stored: &mut Stored, files: &Files, vectors: &mut HashMap<String, Vec<Vector>>) -> Result<()> {
         let twice = || Error::internal("two tasks have changed the same rows");
-        let places: HashMap<_, _> = stored.files.iter().map(|file| &*file.path).zip(0..).collect();
-        let unite = async |(file, was): (SentFile, Option<String>)| {
-            let mut file = file.received()?;
-            let at: usize = *places.get(&*file.path).ok_or_else(twice)?;
-            file.vector.iter().flat_map(|vector| vector.path()).for_each(|path| files.adopt(path));
-            let now = &stored.files[at];
-            if let Some((own, others)) =
-                file.vector.as_ref().zip(now.vector.as_ref()).filter(|_| vector_name(now) != was)
-            {
-                file.vector = Some(own.union(others, files).await?);
-            }
-            Ok((at, file))
-        };
-        let united = Desk { files, folder: "" }.each(self.hidden, unite).await?;
-        if !self.removed.iter().all(|path| places.contains_key(&**path)) {
+        let mut by_path: HashMap<_, _> = stored.files.iter_mut().map(|file| (file.path.clone(), file)).collect();
+        if self.removed.iter().any(|path| !by_path.contains_key(path) || vectors.contains_key(path)) {
             return Err(twice());
         }
-        united.into_iter().for_each(|(at, file)| stored.files[at] = file);
+        for file in self.hidden {
+            let file = file.received()?;
+            file.vector.iter().flat_map(Vector::path).for_each(|path| files.adopt(path));
+            vectors.entry(file.path.clone()).or_default().extend(file.vector.clone());
+            let place = by_path.get_mut(&file.path).ok_or_else(twice)?;
+            **place = file;
+        }
         let removed = HashSet::<String>::from_iter(self.removed);
         stored.files.retain(|file| !removed.contains(&file.path));
         for file in self.added {
@@ -169,7 +162,7 @@ impl Forkable for DeltaTransaction {
     fn distribute(&mut self) -> String {
         // A row's changes would have to be followed through all the tasks.
         self.feed = None;
-        self.role = Role::Coordinator;
+        self.role = Role::Coordinator { vectors: HashMap::new() };
         self.files.run.insert(Run::new(self.base.manifest.mark())).to_string()
     }
 
@@ -208,15 +201,28 @@ impl Forkable for DeltaTransaction {
         })
     }
 
-    async fn join(&mut self, receipt: &str) -> Result<()> {
+    async fn join(&mut self, receipt: &str, share: Share) -> Result<()> {
+        let Role::Coordinator { vectors } = &mut self.role else {
+            return Err(Error::internal("only a coordinator joins"));
+        };
         let Receipt { parts, key, compacted, is_overwritten } = decode(receipt)?;
         for (part, changed) in parts {
-            changed.apply(self.parts.entry(part).or_default(), &self.files).await?;
+            changed.apply(self.parts.entry(part).or_default(), &self.files, vectors)?;
         }
         self.key = self.key.take().or(key);
         self.compacted.extend(compacted);
         self.is_overwritten |= is_overwritten;
-        Ok(())
+        if share.index + 1 < share.count {
+            return Ok(());
+        }
+        let (mut vectors, files) = (std::mem::take(vectors), &self.files);
+        let stored = self.parts.values_mut().flat_map(|stored| &mut stored.files);
+        let shared = stored.filter_map(|file| Some((vectors.remove(&file.path).filter(|all| all.len() > 1)?, file)));
+        let unite = async |(all, file): (Vec<Vector>, &mut File)| {
+            Vector::union(all, files).await.map(|one| file.vector = Some(one))
+        };
+        Desk { files, folder: "" }.each(shared.collect(), unite).await?;
+        files.flush().await
     }
 
     fn chores(&self) -> usize {

@@ -80,7 +80,8 @@ fn cut(window: &[u8], is_all: bool, layout: &Layout, totals: &Totals) -> Option<
             [0, 1].map(|at| records[at].0.cells().take(layout.names.len()).map(value).collect::<Vec<_>>());
         let are_alike = records.iter().all(|(record, _)| record.len() == records[0].0.len());
         let is_plain = is_plain_anywhere(totals, &row, &above);
-        (are_alike && records[0].0.len() >= layout.names.len() && is_plain).then_some(records[0].1)
+        let repeats_header = records.iter().take(2).any(|(record, _)| layout.is_header(record));
+        (are_alike && records[0].0.len() >= layout.names.len() && is_plain && !repeats_header).then_some(records[0].1)
     };
     let mut starts = std::iter::successors(Some(first), |start| after_break(*start));
     starts.find_map(second_row).or(is_all.then_some(window.len()))

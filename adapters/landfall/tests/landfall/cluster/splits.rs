@@ -8,7 +8,7 @@ use rand::{Rng, SeedableRng};
 use super::Twins;
 
 /// A split then has 16 KiB.
-const MEMORY: usize = 128 << 10;
+const MEMORY: usize = 256 << 10;
 
 /// Appends a file, and says whether its splits could be read apart.
 async fn is_split(name: &str, bytes: impl AsRef<[u8]>) -> bool {

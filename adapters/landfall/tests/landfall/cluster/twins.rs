@@ -1,7 +1,8 @@
 //! Each kind of load gives the table and the report that one machine gives.
 
-use landfall::adapter::futures::TryStreamExt;
-use landfall::{Code, Database, DeltaTable, KeyCase, Losses, MemorySource, Pipeline, Snapshot};
+use landfall::adapter::futures::{StreamExt, TryStreamExt};
+use landfall::object_store::ObjectStoreExt;
+use landfall::{Code, Database, DeltaTable, Folder, KeyCase, Losses, MemorySource, Pipeline, Snapshot};
 
 use super::{InProcess, Twins};
 
@@ -96,6 +97,37 @@ async fn an_edit_gives_only_its_new_rows_and_resolves_its_rejects() {
         twins.put("copy of b.csv", 4, orders(1000..3000, 1));
         assert_eq!(twins.run().await.refused[0].code, Code::Copy);
     }
+}
+
+#[tokio::test]
+async fn one_machine_knows_a_file_that_was_read_in_splits() {
+    let twins = Twins::new(|builder| builder.append());
+    twins.put("a.csv", 1, orders(0..4000, 0));
+    let load_id = twins.run().await.load_id;
+    assert_eq!(twins.executor.take("profile"), [4]);
+    twins.shared.undo(load_id, Losses::Refuse).await.unwrap();
+    twins.put("a.csv", 2, orders(0..4000, 0));
+    assert_eq!(twins.shared.run().await.unwrap().skipped[0].reason, "its load, 1, was undone");
+}
+
+#[tokio::test]
+#[ignore = "needs an S3 server"]
+async fn the_folder_and_the_table_can_be_on_s3() {
+    let (store, name) = (crate::servers::stores::s3().0, crate::servers::new_name());
+    let (folder, table) =
+        (Folder::new(store.clone(), format!("{name}/in")), DeltaTable::new(store.clone(), format!("{name}/t")));
+    let build = move || {
+        let builder = Pipeline::builder("test").source(folder.clone()).sink(table.clone());
+        builder.upsert(["id"]).memory(super::MEMORY).build().unwrap()
+    };
+    let (pipeline, executor) = (build(), InProcess::new(4, build));
+    for (edition, inserted, updated) in [(0, 3992, 0), (1, 8, 800)] {
+        store.put(&format!("{name}/in/{edition}.csv").into(), orders(0..4000, edition).into()).await.unwrap();
+        let report = pipeline.run_on(&executor).await.unwrap();
+        assert_eq!((report.inserted, report.updated, executor.take("profile")), (inserted, updated, vec![4]));
+    }
+    assert_eq!(pipeline.rows().await.unwrap().height(), 4000);
+    assert_eq!(store.list(Some(&format!("{name}/t/_landfall_/runs").into())).count().await, 0);
 }
 
 #[tokio::test]
