@@ -120,6 +120,7 @@ pub use {
 #[doc = include_str!("../../../docs/finops.md")]
 #[doc = include_str!("../../../docs/merging.md")]
 #[doc = include_str!("../../../docs/odata.md")]
+#[doc = include_str!("../../../docs/recipes.md")]
 #[doc = include_str!("../../../docs/replica.md")]
 #[doc = include_str!("../../../docs/scale.md")]
 #[doc = include_str!("../../../docs/service.md")]

@@ -28,6 +28,18 @@ pub struct Current {
 
 impl Pipeline {
     /// The rows that the table has now. Nothing is read until they are asked for.
+    ///
+    /// ```
+    /// # use landfall_core::{MemorySink, MemorySource, Pipeline, chrono::Utc, polars::df};
+    /// # futures::executor::block_on(async {
+    /// # let files = MemorySource::files();
+    /// # let prices = Pipeline::builder("prices").source(files.clone()).upsert(["sku"]).sink(MemorySink::new()).build()?;
+    /// # files.put("march", Utc::now(), &df!("sku" => ["bolt"], "price" => [5])?)?;
+    /// # let report = prices.run().await?;
+    /// let bolt = prices.current().key(["bolt"]).frame().await?;
+    /// assert_eq!(bolt["price"].i64()?.get(0), Some(5));
+    /// # Ok::<(), landfall_core::Error>(()) }).unwrap();
+    /// ```
     pub fn current(&self) -> Current {
         Current { pipeline: self.clone(), keys: None }
     }

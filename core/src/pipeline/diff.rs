@@ -27,6 +27,19 @@ impl Pipeline {
     /// The rows that a load inserted, updated or deleted, before and after, in order of key.
     ///
     /// The journal must still [have the load](crate::PipelineBuilder::keep_changes_days).
+    ///
+    /// ```
+    /// # use landfall_core::{MemorySink, MemorySource, Pipeline, chrono::Utc, polars::df};
+    /// # use {futures::TryStreamExt, landfall_core::Op};
+    /// # futures::executor::block_on(async {
+    /// # let files = MemorySource::files();
+    /// # let prices = Pipeline::builder("prices").source(files.clone()).upsert(["sku"]).sink(MemorySink::new()).build()?;
+    /// # files.put("march", Utc::now(), &df!("sku" => ["bolt"], "price" => [5])?)?;
+    /// # let report = prices.run().await?;
+    /// let changes: Vec<_> = prices.diff(report.load_id).try_collect().await?;
+    /// assert_eq!(changes[0].op, Op::Insert);
+    /// # Ok::<(), landfall_core::Error>(()) }).unwrap();
+    /// ```
     pub fn diff(&self, load_id: i64) -> BoxStream<'static, Result<RowChange>> {
         let pipeline = self.clone();
         let next = |mut reading: Reading| async move {

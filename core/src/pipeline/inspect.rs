@@ -126,6 +126,17 @@ impl Pipeline {
     /// Says which file and line gave a key's row, and lists its rejects and delete markers.
     ///
     /// `key` has the text of each part, in the order of the pipeline's key.
+    ///
+    /// ```
+    /// # use landfall_core::{MemorySink, MemorySource, Pipeline, chrono::Utc, polars::df};
+    /// # futures::executor::block_on(async {
+    /// # let files = MemorySource::files();
+    /// # let prices = Pipeline::builder("prices").source(files.clone()).upsert(["sku"]).sink(MemorySink::new()).build()?;
+    /// # files.put("march", Utc::now(), &df!("sku" => ["bolt"], "price" => [5])?)?;
+    /// # let report = prices.run().await?;
+    /// assert!(prices.explain(&["bolt"]).await?.to_string().contains("march"));
+    /// # Ok::<(), landfall_core::Error>(()) }).unwrap();
+    /// ```
     pub async fn explain(&self, key: &[&str]) -> Result<Explanation> {
         let (mut store, schema) = self.open().await?;
         let shape = &schema.shape;

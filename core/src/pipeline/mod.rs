@@ -74,6 +74,18 @@ impl Pipeline {
     /// Bad rows and unreadable files do not fail the run: the report lists them. After an error, either everything
     /// was committed or nothing was, and running again is always safe. The [log](Pipeline::log) has the error, if the
     /// sink could be reached.
+    ///
+    /// ```
+    /// # use landfall_core::{MemorySink, MemorySource, Pipeline, chrono::Utc, polars::df};
+    /// # futures::executor::block_on(async {
+    /// # let files = MemorySource::files();
+    /// # let prices = Pipeline::builder("prices").source(files.clone()).upsert(["sku"]).sink(MemorySink::new()).build()?;
+    /// files.put("march", Utc::now(), &df!("sku" => ["bolt"], "price" => [5])?)?;
+    /// let report = prices.run().await?;
+    /// assert!(report.is_clean() && report.inserted == 1);
+    /// assert_eq!(prices.run().await?.rows_read, 0);
+    /// # Ok::<(), landfall_core::Error>(()) }).unwrap();
+    /// ```
     pub async fn run(&self) -> Result<Report> {
         Ok(self.execute(Purpose::Load, Access::Write).await?.report)
     }
@@ -91,6 +103,17 @@ impl Pipeline {
     }
 
     /// Works out what [`Pipeline::run`] would do, in a transaction that it never commits.
+    ///
+    /// ```
+    /// # use landfall_core::{MemorySink, MemorySource, Pipeline, chrono::Utc, polars::df};
+    /// # futures::executor::block_on(async {
+    /// # let files = MemorySource::files();
+    /// # let prices = Pipeline::builder("prices").source(files.clone()).upsert(["sku"]).sink(MemorySink::new()).build()?;
+    /// files.put("march", Utc::now(), &df!("sku" => ["bolt"], "price" => [5])?)?;
+    /// assert_eq!(prices.preview().await?.report.inserted, 1);
+    /// assert_eq!(prices.rows().await?.height(), 0);
+    /// # Ok::<(), landfall_core::Error>(()) }).unwrap();
+    /// ```
     pub async fn preview(&self) -> Result<Preview> {
         self.execute(Purpose::Load, Access::Preview).await
     }
@@ -98,6 +121,20 @@ impl Pipeline {
     /// Replaces the table and its bookkeeping by what the source holds now, atomically. The load log is kept.
     ///
     /// This is how the key, mode or `latest_by` is changed. One bad load is taken back by [`Pipeline::undo`].
+    ///
+    /// ```
+    /// # use landfall_core::{MemorySink, MemorySource, Pipeline, chrono::Utc, polars::df};
+    /// # use landfall_core::Losses;
+    /// # futures::executor::block_on(async {
+    /// # let files = MemorySource::files();
+    /// # let prices = Pipeline::builder("prices").source(files.clone()).upsert(["sku"]).sink(MemorySink::new()).build()?;
+    /// # files.put("march", Utc::now(), &df!("sku" => ["bolt"], "price" => [5])?)?;
+    /// # let report = prices.run().await?;
+    /// files.remove("march");
+    /// let losses = prices.rebuild(Losses::Refuse).await.unwrap_err();
+    /// assert!(losses.to_string().ends_with("the rows of march, which is gone"));
+    /// # Ok::<(), landfall_core::Error>(()) }).unwrap();
+    /// ```
     pub async fn rebuild(&self, losses: Losses) -> Result<Report> {
         Ok(self.execute(Purpose::Rebuild(losses), Access::Write).await?.report)
     }

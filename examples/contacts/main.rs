@@ -1,6 +1,6 @@
 //! The main job: a folder of overlapping exports becomes one table with the latest row for each contact.
 //!
-//! It writes its own exports to a temporary folder, so it needs no set-up: `cargo run --example contacts`.
+//! It writes its own exports to a temporary folder, so it needs no set-up: `cargo run -p contacts`.
 
 use std::error::Error;
 use std::ops::Range;
