@@ -51,7 +51,7 @@ pub trait SharedStore: Send + Sync {
     /// Stores a temporary object of a run, as [`Forkable::distribute`] has named it. No name is used twice.
     async fn put(&self, run: &str, name: &str, bytes: Bytes) -> Result<()>;
 
-    /// Part of such an object.
+    /// Part of such an object. One that has been cleaned up gives [`ErrorKind::Conflict`](crate::ErrorKind::Conflict).
     async fn get(&self, run: &str, name: &str, range: Range<u64>) -> Result<Bytes>;
 
     /// Goes on with a transaction from its [fork](Forkable::fork). The result is only [detached](Forkable::detach).

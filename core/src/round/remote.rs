@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use chrono::{DateTime, Utc};
 use futures::{StreamExt, TryStreamExt, stream};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -82,7 +83,14 @@ pub(super) async fn run<R: Round>(
     }
     exchange.flush().await?;
     tracing::debug!(round = R::NAME, tasks = count, "running");
-    let receipts = executor.run(tickets).await?;
+    let receipts = match executor.run(tickets).await {
+        Ok(receipts) => receipts,
+        // A run that has overtaken this one deletes its files, and this one must then start again.
+        Err(error) => {
+            let gone = exchange.receive_json::<IgnoredAny>(&common).await.err();
+            return Err(gone.filter(|gone| gone.kind() == ErrorKind::Conflict).unwrap_or(error));
+        }
+    };
     if receipts.len() != count {
         return Err(Error::internal(format!("the executor gave {} receipts for {count} tasks", receipts.len())));
     }

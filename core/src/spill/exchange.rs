@@ -143,7 +143,7 @@ impl Exchange {
 
 /// Reads the next record of so many bytes, and returns how many are then left.
 async fn read_record(pages: &mut (impl AsyncRead + Unpin), record: &mut Vec<u8>, bytes: u64) -> Result<u64> {
-    let failed = |cause| Error::storage("the run's temporary files cannot be read").caused_by(cause);
+    let failed = |cause: std::io::Error| cause.downcast().unwrap_or_else(|cause| damaged().caused_by(cause));
     let mut header = [[0; 8]; 2];
     pages.read_exact(header.as_flattened_mut()).await.map_err(failed)?;
     let [length, checksum] = header.map(u64::from_le_bytes);

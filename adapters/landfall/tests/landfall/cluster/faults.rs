@@ -150,3 +150,30 @@ async fn a_failed_run_is_logged_and_leaves_nothing() {
     assert_eq!(leftovers(&twins.table()), BTreeSet::new());
     twins.assert_alike().await;
 }
+
+/// Lets another run load and clean the table before its first merge, and then fails as Spark would.
+#[derive(Debug, Clone)]
+struct Overtaken(InProcess);
+
+#[async_trait]
+impl Executor for Overtaken {
+    async fn slots(&self) -> Result<usize> {
+        self.0.slots().await
+    }
+
+    async fn run(&self, tasks: Vec<String>) -> Result<Vec<String>> {
+        if round_of(&tasks[0]) == "merge" {
+            (self.0.build)().run_on(&self.0).await?;
+        }
+        self.0.run(tasks).await.map_err(|error| Error::storage(error.to_string()))
+    }
+}
+
+#[tokio::test]
+async fn a_run_that_is_overtaken_starts_again() {
+    let twins = loaded_once().await;
+    assert_eq!(twins.shared.run_on(&Overtaken(twins.executor.clone())).await.unwrap().rows_read, 0);
+    twins.alone.run().await.unwrap();
+    twins.assert_alike().await;
+    assert_eq!(leftovers(&twins.table()), BTreeSet::new());
+}
