@@ -163,7 +163,9 @@ impl Executor for Overtaken {
 
     async fn run(&self, tasks: Vec<String>) -> Result<Vec<String>> {
         if round_of(&tasks[0]) == "merge" {
-            (self.0.build)().run_on(&self.0).await?;
+            // A task of its own, as one run polled inside another overflows a test thread's stack.
+            let executor = self.0.clone();
+            tokio::spawn(async move { (executor.build)().run_on(&executor).await }).await.unwrap()?;
         }
         self.0.run(tasks).await.map_err(|error| Error::storage(error.to_string()))
     }
