@@ -112,7 +112,6 @@ impl Rebuild {
     }
 }
 
-/// The live keys, made of a schema's key columns.
 /// The rows that no load has written, and the values in columns that someone has added.
 async fn written_by_others(table: &mut OpenTable, old: &Schema) -> Result<Vec<String>> {
     let stored = old.table();
@@ -139,6 +138,7 @@ async fn written_by_others(table: &mut OpenTable, old: &Schema) -> Result<Vec<St
         .collect())
 }
 
+/// The live keys, made of a schema's key columns.
 async fn keys_of(table: &mut OpenTable, schema: &Arc<Schema>) -> Result<Frames> {
     let frames = table.store.live_rows(schema, &schema.key_names(), None, &table.context.pool).await?;
     Ok(Frames { frames, layout: [(KEY.into(), DataType::String)].into() })

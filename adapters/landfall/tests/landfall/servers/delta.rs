@@ -119,7 +119,8 @@ async fn another_engines_text_keeps_its_spelling_and_its_nested_column_outlasts_
     );
     rig.put("2", 2, "id,v,x; b,1,5");
     assert_says(&rig.pipeline.run().await.unwrap_err().to_string(), "\"007\" in the table's column \"x\"");
-    rig.pipeline.rebuild(Losses::Refuse).await.unwrap();
+    assert_says(&rig.pipeline.rebuild(Losses::Refuse).await.unwrap_err().to_string(), "in column \"tags\"");
+    rig.pipeline.rebuild(Losses::Accept).await.unwrap();
     assert_eq!(with_delta_rs(&folder, "print('tags' in DeltaTable(path).to_pyarrow_table().column_names)"), "True");
 }
 
