@@ -73,7 +73,6 @@ pub(crate) enum Remedy {
     Pin(Box<str>),
 }
 
-/// This is what `main` prints of an error that it returns, so it is the message as it is.
 /// An [`Error`] on its way from a task to the coordinator.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(from = "(Failure, Option<Remedy>)")]
@@ -89,6 +88,7 @@ impl From<(Failure, Option<Remedy>)> for SentError {
     }
 }
 
+/// This is what `main` prints of an error that it returns, so it is the message as it is.
 impl std::fmt::Debug for Error {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{self} ({:?})", self.kind)

@@ -9,15 +9,13 @@ use polars::prelude::DataType;
 use super::OpenTable;
 use crate::config::{Config, Losses};
 use crate::merge::without_keys;
-use crate::names::LOAD_ID;
-use crate::names::{KEY, quoted};
+use crate::names::{KEY, LOAD_ID, quoted};
 use crate::partition::Partitioner;
 use crate::plan::Recorded;
 use crate::spill::Frames;
 use crate::store::format::{Checkpoint, TableState, TypedBy};
 use crate::store::records::FileRow;
-use crate::store::schema::DataColumn;
-use crate::store::schema::Schema;
+use crate::store::schema::{DataColumn, Schema};
 use crate::{Error, ErrorKind, Report, Result};
 
 /// How many lost keys a message names.

@@ -103,8 +103,8 @@ pub(crate) async fn stage(
         context.workers().run(move || Ok(plan_all(&config, reads, target, exists, &kept))).await?;
     let jobs = jobs(planned.iter_mut().flatten());
     let counts: Vec<_> = jobs.iter().map(|sections| sections.iter().map(Vec::len).collect::<Vec<_>>()).collect();
-    let (mut counts, mut typed) =
-        (counts.into_iter(), context.each(typing, jobs.into_iter().flatten().flatten().collect()).await?.into_iter());
+    let mut counts = counts.into_iter();
+    let mut typed = context.each(typing, jobs.into_iter().flatten().flatten().collect()).await?.into_iter();
     let pinned = pinned.clone();
     let finish = move || {
         let mut assemble = |read: ReadExtract| {
