@@ -116,7 +116,8 @@ async fn a_hundred_thousand_rows_end_equal_through_edits_faults_and_a_kill() {
     load(&replica).await;
     assert_equal(&simulator, &database, "", "name,revenue,industrycode,acme_rank").await;
     let counts = simulator.take_counts();
-    assert!(counts.sign_ins > 4 && counts.pressed_on == 0, "{counts:?}");
+    // Three tables read rows and keys at once, and a request that is under way cannot know of another's 429.
+    assert!(counts.sign_ins > 4 && counts.pressed_on < 3 * 2, "{counts:?}");
 
     load(&replica.scan_keys_every(Duration::from_secs(3600))).await;
     assert_eq!(simulator.take_counts().row_requests["account"], 1);
