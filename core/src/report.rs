@@ -30,6 +30,9 @@ pub struct Report {
     pub placeholders: u64,
     /// How many files were loaded.
     pub files_loaded: u64,
+    /// The names of the first [`Report::MAX_FILES`] of those.
+    #[serde(default)]
+    pub files: Vec<String>,
     /// Extracts that were not loaded, and will be tried again.
     pub refused: Vec<FileNote>,
     /// Files that are not extracts, or that held nothing new.
@@ -55,6 +58,9 @@ impl Report {
     /// The most rejects that a report lists.
     pub const MAX_REJECTS: usize = 1000;
 
+    /// The most loaded files that a report names.
+    pub const MAX_FILES: usize = 100;
+
     /// Whether this run rejected and refused nothing, no row awaits a retry, and the source is not overdue.
     pub fn is_clean(&self) -> bool {
         !self.has_faults() && self.quiet_since.is_none()
@@ -74,6 +80,10 @@ impl Report {
         }
     }
 
+    pub(crate) fn list_files(&mut self, names: impl IntoIterator<Item = String>) {
+        self.files.extend(names.into_iter().take(Self::MAX_FILES - self.files.len()));
+    }
+
     pub(crate) fn refuse(&mut self, file: &str, code: Code, reason: impl Into<String>) {
         self.refused.push(FileNote::new(file, code, reason));
     }
@@ -88,6 +98,7 @@ impl Report {
         self.outcomes += other.outcomes;
         self.placeholders += other.placeholders;
         self.files_loaded += other.files_loaded;
+        self.list_files(other.files);
         self.refused.extend(other.refused);
         self.skipped.extend(other.skipped);
         self.list_rejects(other.rejects.into_iter());
@@ -173,6 +184,11 @@ impl Outcomes {
     /// The sum of the eight outcomes.
     pub fn total(&self) -> u64 {
         self.named().iter().map(|(count, _)| count).sum()
+    }
+
+    /// How many rows of the table were inserted, updated, deleted or removed.
+    pub fn changed(&self) -> u64 {
+        self.inserted + self.updated + self.deleted + self.removed
     }
 }
 

@@ -8,6 +8,7 @@ use futures::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 
 use crate::{Batch, Cursor, FileNote, KeyCase, Result, Workers};
+use std::path::Path;
 
 /// Gives extracts: files, or the result of a query.
 ///
@@ -42,6 +43,11 @@ pub trait Source: Debug + Send + Sync {
         None
     }
 
+    /// Whether a file at this path of this machine would be one of its extracts.
+    fn would_read(&self, _path: &Path) -> bool {
+        false
+    }
+
     /// Says how it is best read. A run asks this first, before it knows where to resume.
     async fn scope(&self, _request: &Request) -> Result<Scope> {
         Ok(Scope::default())
@@ -73,6 +79,10 @@ impl<S: Source + ?Sized> Source for std::sync::Arc<S> {
 
     fn read_options(&self) -> Option<&dyn std::any::Any> {
         (**self).read_options()
+    }
+
+    fn would_read(&self, path: &Path) -> bool {
+        (**self).would_read(path)
     }
 
     async fn scope(&self, request: &Request) -> Result<Scope> {

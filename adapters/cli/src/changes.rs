@@ -10,9 +10,7 @@ use crate::arguments::Output;
 use crate::{confirm, status, to_json, written};
 
 async fn last_change(pipeline: &Pipeline) -> Result<i64> {
-    let has_changed = |Load { report, error, .. }: &&Load| {
-        error.is_none() && report.inserted + report.updated + report.deleted + report.removed > 0
-    };
+    let has_changed = |Load { report, error, .. }: &&Load| error.is_none() && report.changed() > 0;
     let last = pipeline.log().await?.iter().rfind(has_changed).map(|load| load.report.load_id);
     last.ok_or_else(|| Error::config("no load has changed a row yet"))
 }

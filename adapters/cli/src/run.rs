@@ -14,6 +14,13 @@ pub(crate) async fn run(arguments: &Run) -> Result<ExitCode> {
     if arguments.rebuild || arguments.rejects.is_some() {
         project.single()?;
     }
+    if arguments
+        .rejects
+        .as_ref()
+        .is_some_and(|path| !path.extension().is_some_and(|end| end.eq_ignore_ascii_case("xlsx")))
+    {
+        return Err(Error::config("`--rejects` writes a workbook, so its name ends in .xlsx"));
+    }
     if !arguments.explain.is_empty() {
         let pipeline = project.single()?.build()?;
         let key: Vec<_> = match &arguments.explain[..] {

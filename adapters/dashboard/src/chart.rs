@@ -2,7 +2,7 @@
 
 use landfall_core::chrono::DateTime;
 
-use crate::page::{Entry, grouped};
+use crate::entry::{Entry, grouped};
 
 const MOST_BARS: i64 = 60;
 const FEWEST_BARS: i64 = 24;

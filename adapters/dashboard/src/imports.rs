@@ -3,7 +3,8 @@
 use landfall_core::Result;
 use landfall_finops::{EntityCounts, Import, ImportState};
 
-use crate::page::{Concern, Entry, Facts, brief, grouped};
+use crate::entry::{Entry, grouped};
+use crate::page::{Concern, Facts, brief};
 
 fn counted(counts: &EntityCounts) -> String {
     let known = [(counts.rows, "in the package"), (counts.created, "created"), (counts.updated, "updated")];

@@ -7,6 +7,7 @@
 //! ```
 
 mod chart;
+mod entry;
 #[cfg(feature = "finops")]
 mod imports;
 mod loads;

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use landfall_core::{ColumnSummary, Load, Op, Pipeline, Reject, Report, Result, RowChange};
 
-use crate::page::{
-    CHANGED_ROWS_IN_AN_ENTRY, Concern, Entry, Facts, LOADS_WITH_CHANGES, PROBLEMS_IN_AN_ENTRY, Table, brief, grouped,
-};
+use crate::entry::{Entry, grouped};
+use crate::page::{CHANGED_ROWS_IN_AN_ENTRY, Concern, Facts, LOADS_WITH_CHANGES, PROBLEMS_IN_AN_ENTRY, Table, brief};
 use std::collections::BTreeMap;
 
 const MOST_ROWS_READ: u64 = 200_000;
@@ -41,20 +40,16 @@ pub(crate) struct History {
     changes: BTreeMap<i64, Vec<RowChange>>,
 }
 
-fn written(report: &Report) -> u64 {
-    report.inserted + report.updated + report.deleted + report.removed
-}
-
 impl History {
     pub(crate) async fn of(pipeline: &Pipeline) -> Self {
         let mut history = Self { loads: pipeline.log().await, columns: Vec::new(), changes: BTreeMap::new() };
         let Ok(loads) = &history.loads else { return history };
         history.columns = pipeline.columns().await.unwrap_or_default();
         // The journal is read back to the first load that is shown, so the page stops short of a very large one.
-        let latest = loads.iter().rev().map(|load| &load.report).filter(|report| written(report) > 0);
+        let latest = loads.iter().rev().map(|load| &load.report).filter(|report| report.changed() > 0);
         let mut rows = 0;
         let fits = |report: &&Report| {
-            rows += written(report);
+            rows += report.changed();
             rows <= MOST_ROWS_READ
         };
         if let Some(first) = latest.take(LOADS_WITH_CHANGES).take_while(fits).last() {
@@ -85,7 +80,7 @@ fn entry(Load { finished_at, report, error, .. }: &Load) -> Entry {
         state: state.into(),
         tone,
         summary: error.as_ref().map_or_else(|| report.summary(), |error| brief(&error.message)),
-        rows: written(report),
+        rows: report.changed(),
         changes: Vec::new(),
         errors: report.rejected + report.refused.len() as u64 + u64::from(error.is_some()),
         notes: unlisted.into_iter().chain(notes.take(10)).map(|note| brief(&note)).collect(),

@@ -6,6 +6,7 @@ use landfall_core::{ColumnSummary, Error, Result};
 use landfall_triggers::JobStatus;
 
 use crate::chart::Chart;
+use crate::entry::{Entry, grouped};
 
 /// Limits that keep the page small enough for a browser.
 const MOST_ENTRIES: usize = 20_000;
@@ -34,23 +35,6 @@ pub(crate) struct Alert {
     pub subject: String,
     pub detail: String,
     pub since: DateTime<Utc>,
-}
-
-/// A load or an import.
-pub(crate) struct Entry {
-    pub time: DateTime<Utc>,
-    pub subject: String,
-    pub state: String,
-    /// `good`, `bad`, `warn` or `quiet`.
-    pub tone: &'static str,
-    pub summary: String,
-    pub rows: u64,
-    pub errors: u64,
-    pub notes: Vec<String>,
-    /// The place, the value and the reason.
-    pub problems: Vec<[String; 3]>,
-    /// The row, the column, and its value before and after.
-    pub changes: Vec<[String; 4]>,
 }
 
 /// A pipeline's table.
@@ -88,12 +72,6 @@ struct Page<'a> {
 
 fn when(time: &DateTime<Utc>) -> impl std::fmt::Display {
     time.format("%Y-%m-%d %H:%M")
-}
-
-/// A number with its digits in threes.
-pub(crate) fn grouped(number: impl ToString) -> String {
-    let digits = number.to_string();
-    digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect::<Vec<_>>().join(",")
 }
 
 /// Text cut to a length that a table cell can show.

@@ -18,7 +18,7 @@ use crate::desk::Desk;
 use crate::feed::Feed;
 use crate::field::{Field, Layout};
 use crate::files::{BOOKKEEPING, File, Files};
-use crate::fork::Role;
+use crate::fork::ForkRole;
 use crate::log::{Commit, Version};
 use crate::part::{Method, Stored};
 
@@ -37,7 +37,7 @@ pub(crate) struct DeltaTransaction {
     pub is_overwritten: bool,
     /// The files that only went or came because they were compacted.
     pub compacted: HashSet<String>,
-    pub role: Role,
+    pub role: ForkRole,
 }
 
 fn name_of(part: Part) -> String {
@@ -108,7 +108,7 @@ impl DeltaTransaction {
             feed,
             is_overwritten: false,
             compacted: HashSet::new(),
-            role: Role::Alone,
+            role: ForkRole::Alone,
         }
     }
 

@@ -32,6 +32,8 @@
 //! | `dashboard` | `Dashboard`, one HTML page on loads and imports |
 //! | `testing` | The conformance suite for sources and sinks |
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
 mod blocking;
 mod input;
 #[cfg(feature = "folder")]

@@ -207,6 +207,18 @@ impl Source for Folder {
         Some(&self.options)
     }
 
+    fn would_read(&self, path: &std::path::Path) -> bool {
+        let is_read = || {
+            let Place::Local(root) = &self.place else { return None };
+            let folder = std::path::absolute(path).ok()?.parent()?.canonicalize().ok()?;
+            let name = walk::name_in(&root.canonicalize().ok()?, &folder.join(path.file_name()?))?;
+            let selector = Selector::new(&self.include, &self.exclude, self.subfolders).ok()?;
+            let mut folders = name.match_indices('/').map(|(end, _)| selector.folder(&name[..end]));
+            Some(folders.all(|choice| choice == Choice::Read) && selector.file(&name, 1) == Choice::Read)
+        };
+        is_read().unwrap_or(false)
+    }
+
     async fn revision(&self, since: Option<&str>) -> Result<Option<Revision>> {
         let Some(revisions) = &self.revisions else { return Ok(None) };
         // Another choice of files needs a listing, though the store is the same.
@@ -223,6 +235,7 @@ impl Source for Folder {
         let selector = Selector::new(&self.include, &self.exclude, self.subfolders)?;
         let reader = Arc::new(Reader { options: self.options.clone(), settle: self.settle, request: request.clone() });
         let (mut walk, mut extracts) = (self.walk(&selector).await?, Vec::new());
+        let tables = walk.leave_out_tables();
         for file in &std::mem::take(&mut walk.files) {
             if Format::of(&file.name) != Some(Format::Zip) {
                 let origin = Origin::file(&file.name, file.modified, &file.etag);
@@ -262,7 +275,9 @@ impl Source for Folder {
             let entries = format!("({count} {})", if count == 1 { "entry" } else { "entries" });
             FileNote::new(entries, Code::LeftOut, format!("left out by `{setting}`"))
         });
-        let skipped = walk.unknown.into_iter().map(|file| FileNote::new(file, Code::LeftOut, &unknown)).chain(counts);
+        let skipped = walk.unknown.into_iter().map(|file| FileNote::new(file, Code::LeftOut, &unknown));
+        let tables = tables.into_iter().map(|table| FileNote::new(table, Code::LeftOut, "it is a Delta table"));
+        let skipped = skipped.chain(tables).chain(counts);
         Ok(Listing { extracts, skipped: skipped.collect() })
     }
 }

@@ -1,6 +1,6 @@
 //! Lists the files of a folder, without entering the subfolders that are left out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::Metadata;
 use std::path::{Path as LocalPath, PathBuf};
 use std::sync::Arc;
@@ -44,6 +44,8 @@ pub(crate) struct Walk {
     pub unknown: Vec<String>,
     /// How many files and folders each setting leaves out.
     pub left_out: BTreeMap<&'static str, u64>,
+    /// The subfolders that are Delta tables, each with its slash.
+    tables: BTreeSet<String>,
 }
 
 /// Listings and downloads differ on whether an ETag has quotes.
@@ -69,9 +71,24 @@ fn modified(metadata: &Metadata) -> DateTime<Utc> {
     metadata.modified().map(DateTime::from).unwrap_or_default()
 }
 
+/// A path's name within a folder.
+pub(crate) fn name_in(root: &LocalPath, path: &LocalPath) -> Option<String> {
+    Some(path.strip_prefix(root).ok()?.iter().map(|part| part.to_string_lossy()).collect::<Vec<_>>().join("/"))
+}
+
 impl Walk {
+    /// Drops the files of Delta tables, which are no extracts and may be the sink's own. Gives those tables.
+    pub(crate) fn leave_out_tables(&mut self) -> BTreeSet<String> {
+        let tables = std::mem::take(&mut self.tables);
+        let is_outside = |name: &str| name.match_indices('/').all(|(end, _)| !tables.contains(&name[..=end]));
+        self.files.retain(|file| is_outside(&file.name));
+        self.unknown.retain(|name| is_outside(name));
+        tables
+    }
+
     /// Counts an entry, and says whether it is read.
     pub(crate) fn takes(&mut self, name: &str, choice: Choice) -> bool {
+        self.tables.extend(name.find("/_delta_log").map(|end| name[..=end].into()));
         match choice {
             Choice::Read | Choice::Ignore => {}
             Choice::LeaveOut(setting) => *self.left_out.entry(setting).or_default() += 1,
@@ -86,10 +103,7 @@ impl Walk {
         if !root.metadata().map_err(|cause| cannot_open().caused_by(cause))?.is_dir() {
             return Err(cannot_open().caused_by("it is a file; name its folder, and the file in `include`"));
         }
-        let name_of = |path: &LocalPath| {
-            let parts = path.strip_prefix(root).unwrap_or(path).iter().map(|part| part.to_string_lossy());
-            parts.collect::<Vec<_>>().join("/")
-        };
+        let name_of = |path: &LocalPath| name_in(root, path).unwrap_or_else(|| path.display().to_string());
         let (mut walk, mut entries) =
             (Self::default(), walkdir::WalkDir::new(root).min_depth(1).follow_links(true).into_iter());
         while let Some(entry) = entries.next() {

@@ -8,25 +8,13 @@ use landfall_core::names::suggestion;
 use landfall_core::{Error, Listing, Request, Result, Scope, Sink, Source, Workers};
 use landfall_http::{Client, Credential, Policy, Url, parse_url};
 use percent_encoding::percent_decode_str;
-use serde::Deserialize;
 
 use crate::ODataSink;
 use crate::metadata::Shape;
 use crate::metadata::{Metadata, Property};
-use crate::query::{Column, Query};
+use crate::query::{Column, Paging, Query};
 use crate::read::Reader;
 use crate::service::{Service, successful};
-
-/// How the next page is asked for.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Paging {
-    /// By sorting on the key and asking for the keys after the last one. No change between pages can lose a row.
-    #[default]
-    Keys,
-    /// By the service's next links. If they count rows, a delete between two pages makes a read miss one.
-    Links,
-}
 
 /// An entity set of an OData v4 service, with its types and key from `$metadata`.
 ///

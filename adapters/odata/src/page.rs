@@ -78,7 +78,10 @@ impl<'a> Entry<'a> {
 /// The key in an id such as `Lines(Order=7,Item='O''Neil')`.
 fn key_in_id(id: &str, key: &[String]) -> Option<Vec<String>> {
     let id = percent_decode_str(id).decode_utf8().ok()?;
-    let Some((_, inner)) = id.strip_suffix(')').and_then(|id| id.split_once('(')) else {
+    // A parent's key can come first, as in `companies(7)/Orders(5)`.
+    let is_bare = |(at, _): &(usize, &str)| id[*at..].matches('\'').count() % 2 == 0;
+    let start = id.rmatch_indices('(').find(is_bare).map(|(at, _)| at + 1);
+    let Some(inner) = start.and_then(|start| id[start..].strip_suffix(')')) else {
         return (key.len() == 1).then(|| vec![id.rsplit('/').next().unwrap_or_default().into()]);
     };
     let (mut parts, mut is_quoted) = (vec![(String::new(), String::new())], false);
@@ -273,6 +276,7 @@ mod tests {
         let (one, two) = (["id".to_string()], ["Order", "Item"].map(String::from));
         assert_eq!(key_in_id("https://h/s/People('O''Neil%20(a,b=c)')", &one).unwrap(), ["O'Neil (a,b=c)"]);
         assert_eq!(key_in_id("Lines(Item=ns.Kind'Bolt',Order=7)", &two).unwrap(), ["7", "Bolt"]);
+        assert_eq!(key_in_id("companies(7)/Orders(5)", &one).unwrap(), ["5"]);
         assert_eq!(key_in_id("0a1b", &one).unwrap(), ["0a1b"]);
         assert_eq!(key_in_id("Lines(7)", &two), None);
     }

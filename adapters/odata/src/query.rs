@@ -3,11 +3,22 @@
 use landfall_core::names::{same, suggestion};
 use landfall_core::{Cursor, DAY, Error, Field, Request, Result, Type, Value};
 use landfall_http::Url;
+use serde::Deserialize;
 
-use crate::Paging;
 use crate::finops::{EMPTY_DAY, Enums};
 use crate::metadata::Shape;
 use crate::service::{literal, with_options};
+
+/// How the next page is asked for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Paging {
+    /// By sorting on the key and asking for the keys after the last one. No change between pages can lose a row.
+    #[default]
+    Keys,
+    /// By the service's next links. If they count rows, a delete between two pages makes a read miss one.
+    Links,
+}
 
 /// A column of the extract, and where its values are in an entity's JSON.
 #[derive(Debug, Clone, PartialEq, Eq)]

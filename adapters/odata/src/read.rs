@@ -15,6 +15,7 @@ use landfall_http::{Reply, StatusCode, Url};
 use serde_json::json;
 
 use crate::Paging;
+use crate::delta_link::{link_of, token_of};
 use crate::page::{Decoded, Page};
 use crate::query::Query;
 use crate::service::{Service, successful};
@@ -202,7 +203,7 @@ impl Reader {
     /// A service that is restored from a backup may still take the link, so keys are scanned too.
     pub(crate) async fn changes(&self, request: &Request, scan_every: Option<Duration>) -> Result<Listing> {
         let (as_of, delta) = (Utc::now(), Pass { tracks: true, is_delta: true, ..Pass::default() });
-        if let Some(link) = request.resume.token.as_ref().and_then(|token| self.query.url.join(token).ok()) {
+        if let Some(link) = request.resume.token.as_ref().and_then(|token| link_of(token, &self.query.url)) {
             let first = self.get(&link, &delta).await?;
             // The standard says 410. Dataverse says 400, and also when a column of the link has gone.
             if !matches!(first.status.as_u16(), 400 | 404 | 410) {
@@ -251,8 +252,7 @@ impl Reader {
         };
         let mut end = Batch::new(self.query.fields());
         match &leftovers.delta {
-            // The origin is left out, so that stored state can never send a request elsewhere.
-            Some(link) => end.resume_from(&link[url::Position::BeforePath..]),
+            Some(link) => end.resume_from(token_of(link, &self.query.url)),
             None if is_all => end.note("the service gave no delta link, so each run reads every row".into()),
             None => {}
         }

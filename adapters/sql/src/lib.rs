@@ -7,6 +7,8 @@
 //! let sink = database.table("orders");
 //! let source = database.query("SELECT id, total FROM orders WHERE total > 0");
 //! ```
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![cfg_attr(not(any(feature = "sqlite", feature = "postgres", feature = "mssql")), allow(dead_code))]
 
 mod frames;

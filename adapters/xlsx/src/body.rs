@@ -15,17 +15,17 @@ const WAITING_ROWS: usize = 100;
 /// A line that does not split into the header's cells, and why.
 pub(crate) type Malformed = (String, String);
 
-enum Cell {
+enum OwnedCell {
     Text(String),
     Error(String),
     Other(Value<'static>),
 }
 
-impl Cell {
+impl OwnedCell {
     fn of(value: Value<'_>) -> Self {
-        Cell::Other(match value {
-            Value::Text(text) => return Cell::Text(text.into()),
-            Value::Error(text) => return Cell::Error(text.into()),
+        OwnedCell::Other(match value {
+            Value::Text(text) => return OwnedCell::Text(text.into()),
+            Value::Error(text) => return OwnedCell::Error(text.into()),
             Value::Boolean(truth) => Value::Boolean(truth),
             Value::Float(number) => Value::Float(number),
             Value::Time(micros) => Value::Time(micros),
@@ -33,15 +33,15 @@ impl Cell {
             Value::TimestampUtc(micros) => Value::TimestampUtc(micros),
             Value::Duration(micros) => Value::Duration(micros),
             Value::Null => Value::Null,
-            other => return Cell::Text(other.to_string()),
+            other => return OwnedCell::Text(other.to_string()),
         })
     }
 
     fn value(&self) -> Value<'_> {
         match self {
-            Cell::Text(text) => Value::Text(text),
-            Cell::Error(text) => Value::Error(text),
-            Cell::Other(value) => *value,
+            OwnedCell::Text(text) => Value::Text(text),
+            OwnedCell::Error(text) => Value::Error(text),
+            OwnedCell::Other(value) => *value,
         }
     }
 }
@@ -49,7 +49,7 @@ impl Cell {
 /// A row that may be a total or a footer.
 struct Waiting {
     line: u64,
-    cells: Vec<Cell>,
+    cells: Vec<OwnedCell>,
     malformed: Option<Malformed>,
     follows_gap: bool,
 }
@@ -113,7 +113,7 @@ impl Body {
         }
         self.waiting.push_back(Waiting {
             line,
-            cells: row.iter().copied().map(Cell::of).collect(),
+            cells: row.iter().copied().map(OwnedCell::of).collect(),
             malformed,
             follows_gap,
         });
@@ -137,7 +137,7 @@ impl Body {
 
     fn settle_first(&mut self, is_closing: bool) {
         let Some(Waiting { line, cells, malformed, follows_gap }) = self.waiting.pop_front() else { return };
-        let row: Vec<_> = cells.iter().map(Cell::value).collect();
+        let row: Vec<_> = cells.iter().map(OwnedCell::value).collect();
         let has_last_figures =
             is_closing && !self.waiting.iter().flat_map(|row| &row.cells).any(|cell| is_figure(&cell.value()));
         let text = || text_of(&row);

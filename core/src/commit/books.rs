@@ -101,7 +101,10 @@ impl OpenTable {
         for extract in &group.extracts {
             let read = &extract.read;
             report.rows_read += read.rows;
-            report.files_loaded += u64::from(read.origin.etag().is_some());
+            if read.origin.etag().is_some() {
+                report.files_loaded += 1;
+                report.list_files([read.origin.name.clone()]);
+            }
             report.outcomes.filtered += read.filtered;
             report.placeholders += read.plans.iter().map(|plan| plan.placeholders).sum::<u64>();
             report.outcomes.unchanged += extract.already_loaded;
@@ -190,7 +193,7 @@ impl OpenTable {
     fn watch_arrivals(&mut self, report: &mut Report) {
         let (now, last) = (self.context.started, &mut self.recorded.checkpoint.last_arrival);
         let Some(interval) = self.context.config.tuning.expect_every else { return *last = None };
-        let has_news = report.files_loaded + report.inserted + report.updated + report.deleted + report.removed > 0;
+        let has_news = report.files_loaded + report.changed() > 0;
         let since = *last.insert(last.filter(|_| !has_news).unwrap_or(now));
         report.quiet_since = (now - since).to_std().is_ok_and(|quiet| quiet > interval).then_some(since);
     }

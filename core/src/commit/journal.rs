@@ -7,9 +7,10 @@ use chrono::TimeDelta;
 use polars::prelude::DataFrame;
 
 use super::OpenTable;
-use crate::journal::{JournalState, JournalWriter, Kind, Piece, Recorder, Rewind, between};
+use crate::journal::{JournalWriter, Kind, Piece, Recorder, Rewind, between};
 use crate::merge::{distinct, with_keys};
 use crate::names::{KEY, LOAD_ID, ROW_NO};
+use crate::store::format::JournalState;
 use crate::store::key::with_key;
 use crate::store::rows::fitted;
 use crate::store::schema::Schema;

@@ -16,7 +16,7 @@ use crate::spill::Frames;
 use crate::store::format::{Checkpoint, TableState, TypedBy};
 use crate::store::records::FileRow;
 use crate::store::schema::{DataColumn, Schema};
-use crate::{Error, ErrorKind, Report, Result};
+use crate::{Error, ErrorKind, OnDelete, Report, Result, Snapshot};
 
 /// How many lost keys a message names.
 const NAMED_KEYS: usize = 10;
@@ -45,7 +45,9 @@ impl Rebuild {
         let mut losses: Vec<_> = others.map(|name| format!("the rows that pipeline {name:?} loaded")).collect();
         losses.extend(state.last_delivery.map(|_| "the rows that were handed to `load`".into()));
         let shape = state.layout.map_or_else(|| config.shape.clone(), |layout| layout.shape);
-        if checkpoint.has_queried() && !shape.layout().keeps_latest() {
+        let is_timed_by_runs =
+            checkpoint.has_queried() || (shape.snapshot == Some(Snapshot::Folder) && shape.layout().keeps_history);
+        if is_timed_by_runs && !shape.layout().keeps_latest() {
             losses.push(format!("the `{}` rows from earlier reads of the source", shape.mode));
         }
         // The columns that someone else has added stay.
@@ -56,8 +58,7 @@ impl Rebuild {
         let empty = Arc::new(empty);
         let mut old = std::mem::replace(&mut recorded.schema, empty).with_key_of(&shape, &*config.sink);
         old.shape = shape.clone();
-        let compares =
-            checkpoint.has_queried() && shape.layout().keeps_latest() && shape.snapshot.is_none() && old.exists;
+        let compares = checkpoint.has_queried() && shape.layout().keeps_latest() && old.exists;
         let keys = compares.then(Frames::default);
         Ok(Self { choice, losses, schema: Arc::new(old), files: Vec::new(), keys })
     }
@@ -136,9 +137,13 @@ async fn written_by_others(table: &mut OpenTable, old: &Schema) -> Result<Vec<St
         .collect())
 }
 
-/// The live keys, made of a schema's key columns.
+/// The stored keys, made of a schema's key columns.
 async fn keys_of(table: &mut OpenTable, schema: &Arc<Schema>) -> Result<Frames> {
-    let frames = table.store.live_rows(schema, &schema.key_names(), None, &table.context.pool).await?;
+    // A row that is flagged as deleted is a loss too.
+    let mut schema = Schema::clone(schema);
+    schema.shape.policy.on_delete = OnDelete::Remove;
+    let schema = Arc::new(schema);
+    let frames = table.store.current_rows(&schema, &schema.key_names(), &table.context.pool).await?;
     Ok(Frames { frames, layout: [(KEY.into(), DataType::String)].into() })
 }
 

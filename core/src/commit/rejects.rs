@@ -218,6 +218,25 @@ pub(super) async fn resolve(table: &mut OpenTable, places: &DataFrame) -> Result
     table.store.write(&RejectRow::table(), &[Change::Update(resolved)]).await
 }
 
+/// Takes over the open rejects that this pipeline had under a former name.
+pub(crate) async fn inherit(table: &mut OpenTable, former: &str) -> Result<()> {
+    let mut inherited = Vec::new();
+    let take = |piece: DataFrame| {
+        let pipelines = piece["pipeline"].str()?;
+        let own = frames::filter_by(&piece, |row| pipelines.get(row) == Some(former))?;
+        let name = constant("pipeline", Type::Text, table.context.config.name.as_str().into(), own.height());
+        inherited.push(PooledFrame::new(frames::with(own, [name])?, &table.context.pool)?);
+        Ok(())
+    };
+    table.store.scan_open_rejects(&["source", "place", "pipeline"], take).await?;
+    for rejects in inherited {
+        table.rejects.has_changed |= rejects.height > 0;
+        let rejects = frames::select(&rejects.get(&table.context.pool)?, ["source", "place", "pipeline"])?;
+        table.store.write(&RejectRow::table(), &[Change::Update(rejects)]).await?;
+    }
+    Ok(())
+}
+
 /// Resolves the rejects that a query had, before this run, for keys that it has now loaded or deleted.
 pub(crate) async fn resolve_keys(table: &mut OpenTable, loaded: &DataFrame) -> Result<()> {
     if !table.recorded.has_open_rejects() {

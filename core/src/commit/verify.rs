@@ -103,11 +103,13 @@ pub(super) async fn check_emptied(store: &mut Store, state: &mut TableState) -> 
 /// Says so in each run, until the source has given all its rows again.
 pub(super) async fn report_emptied(table: &mut OpenTable, report: &mut Report) -> Result<()> {
     let config = &table.context.config;
+    let is_only_source = table.recorded.has_one_source(config) && !config.shape.is_scoped();
     let Recorded { state, checkpoint, .. } = &mut table.recorded;
-    let has_read_everything = match config.source.reads_files() {
-        true => config.shape.snapshot.is_some() && report.inserted > 0,
-        false => checkpoint.mark == Default::default() && report.refused.is_empty(),
-    };
+    let has_read_everything = is_only_source
+        && match config.source.reads_files() {
+            true => config.shape.snapshot.is_some() && report.inserted > 0,
+            false => checkpoint.mark == Default::default() && report.refused.is_empty(),
+        };
     let reason = "something else has removed all the rows that were loaded";
     state.was_emptied &= !config.tuning.accept.iter().any(|name| name == EMPTIED);
     if state.was_emptied && has_read_everything && config.shape.layout().keeps_latest() {

@@ -42,7 +42,7 @@ struct Decision {
 
 /// Where the stored rows of a merge come from.
 #[derive(Clone)]
-enum Basis {
+enum StoredFrom {
     Fetch,
     /// From a scan that has them all.
     Scanned(DataFrame),
@@ -106,8 +106,8 @@ impl<'a> Writer<'a> {
             let (rows, rules) = self.prepare(&schema, step).await?;
             let ranges = if scanned.is_some() { vec![rows] } else { self.fitting(&schema, rows, &rules).await? };
             for rows in ranges {
-                let basis = scanned.clone().map_or(Basis::Fetch, Basis::Scanned);
-                self.merge(&schema, rows, &rules, basis).await?;
+                let from = scanned.clone().map_or(StoredFrom::Fetch, StoredFrom::Scanned);
+                self.merge(&schema, rows, &rules, from).await?;
             }
             Arc::make_mut(&mut schema).exists = true;
         }
@@ -120,7 +120,7 @@ impl<'a> Writer<'a> {
         for step in steps {
             let (rows, rules) = self.prepare(&schema, step).await?;
             for rows in self.fitting(&schema, rows, &rules).await? {
-                let decision = self.decide(&schema, rows, &rules, Basis::Fetch).await?;
+                let decision = self.decide(&schema, rows, &rules, StoredFrom::Fetch).await?;
                 self.report.outcomes += decision.merged.outcomes;
             }
         }
@@ -138,7 +138,7 @@ impl<'a> Writer<'a> {
         {
             for (rows, rules) in std::mem::take(&mut self.refused) {
                 let rows = rows.get(&self.table.context.pool)?.drop_many([REASON, BLAMED]);
-                self.merge(&schema, rows, &rules, Basis::Fetch).await?;
+                self.merge(&schema, rows, &rules, StoredFrom::Fetch).await?;
             }
         }
         Ok((self.report, self.refused.into_iter().map(|(rows, _)| rows).collect()))
@@ -187,7 +187,7 @@ impl<'a> Writer<'a> {
         schema: &Arc<Schema>,
         rows: DataFrame,
         rules: &Arc<Rules>,
-        mut basis: Basis,
+        mut from: StoredFrom,
     ) -> Result<()> {
         let numbers = frames::numbered(ROW, 0..rows.height() as u32);
         let all = frames::with(rows, [numbers])?;
@@ -201,7 +201,7 @@ impl<'a> Writer<'a> {
                 continue;
             }
             let decision =
-                self.decide(schema, rows.clone(), rules, std::mem::replace(&mut basis, Basis::Fetch)).await?;
+                self.decide(schema, rows.clone(), rules, std::mem::replace(&mut from, StoredFrom::Fetch)).await?;
             let newly_refused = self.apply(schema, &decision, rules, &all).await?;
             if newly_refused.is_empty() {
                 self.count(schema, decision).await?;
@@ -219,7 +219,7 @@ impl<'a> Writer<'a> {
             // The sink has kept the others, so only their bookkeeping and their counts are still to be made.
             protocol::restore(&mut self.table.store, schema, &decision.keys, &decision.stored).await?;
             let kept =
-                self.decide(schema, others, rules, Basis::Known(decision.stored.into(), decision.before)).await?;
+                self.decide(schema, others, rules, StoredFrom::Known(decision.stored.into(), decision.before)).await?;
             self.table.store.write_bookkeeping(schema, &kept.merged.changes).await?;
             let entries = self.entries(schema, &kept, rules).await?.await?;
             self.table.journal_pieces(entries).await?;
@@ -237,7 +237,13 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    async fn decide(&mut self, schema: &Arc<Schema>, rows: DataFrame, rules: &Rules, basis: Basis) -> Result<Decision> {
+    async fn decide(
+        &mut self,
+        schema: &Arc<Schema>,
+        rows: DataFrame,
+        rules: &Rules,
+        from: StoredFrom,
+    ) -> Result<Decision> {
         let OpenTable { context, recorded, .. } = &*self.table;
         let workers = context.workers().clone();
         let decider = Decider {
@@ -249,11 +255,11 @@ impl<'a> Writer<'a> {
         let for_worker = decider.clone();
         let deduped = workers.run(move || for_worker.dedupe(&rows)).await?;
         let keys = deduped.keys.clone();
-        let is_known = matches!(basis, Basis::Known(..));
-        let (mut stored, mut before) = match basis {
-            Basis::Known(stored, before) => (*stored, before),
-            Basis::Scanned(rows) => (self.table.store.stored(schema, &keys, rows.clone()).await?, rows),
-            Basis::Fetch => {
+        let is_known = matches!(from, StoredFrom::Known(..));
+        let (mut stored, mut before) = match from {
+            StoredFrom::Known(stored, before) => (*stored, before),
+            StoredFrom::Scanned(rows) => (self.table.store.stored(schema, &keys, rows.clone()).await?, rows),
+            StoredFrom::Fetch => {
                 let rows = self.fetch_rows(schema, &keys, rules).await?;
                 (self.table.store.stored(schema, &keys, rows.clone()).await?, rows)
             }

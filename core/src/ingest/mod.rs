@@ -18,6 +18,7 @@ mod read;
 mod recognise;
 mod rejects;
 mod reread;
+mod series;
 mod splits;
 mod staging;
 mod typing;

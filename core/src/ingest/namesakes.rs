@@ -9,7 +9,7 @@ use crate::store::records::FileRow;
 use crate::{Code, Result};
 
 /// A file's name, less its folder, its extension and what a browser or file manager adds to a copy's.
-fn stem(path: &str) -> String {
+pub(super) fn stem(path: &str) -> String {
     let name = path.rsplit('/').next().unwrap_or(path).to_lowercase();
     let name = name.rsplit_once('.').map_or(&*name, |(stem, _)| stem);
     let unnumbered = name

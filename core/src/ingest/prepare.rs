@@ -17,7 +17,7 @@ use crate::stage::digest;
 use crate::store::key;
 use crate::store::schema::{Schema, StagedColumn};
 use crate::value::Inferred;
-use crate::{Batch, Code, ColumnBuilder, Cursor, Error, Fault, Plan, Result, Type, Value, Values, frames};
+use crate::{Batch, Code, ColumnBuilder, Cursor, DAY, Error, Fault, Plan, Result, Type, Value, Values, frames};
 
 pub(crate) struct Preparer {
     pub config: Arc<Config>,
@@ -28,6 +28,8 @@ pub(crate) struct Preparer {
     /// See [`Checkpoint::identifying`](crate::store::format::Checkpoint::identifying).
     pub identifying: Vec<String>,
     pub load_id: i64,
+    /// The latest time, in microseconds, that is taken for a version and not for a typing error.
+    pub last_version: i64,
     pub lookups: Arc<super::Lookups>,
 }
 
@@ -376,13 +378,26 @@ impl Preparer {
                 "`latest_by` column {name:?} is text, which has no order of time; declare its type"
             )));
         }
-        for (row, _) in Values::new(&column)?.iter().enumerate().filter(|(_, value)| value.is_blank()) {
-            checked.fault(
-                row,
-                &staged.name,
-                Code::MissingValue,
-                format!("column {:?} is empty, so the row has no version", staged.name),
-            );
+        for (row, value) in Values::new(&column)?.iter().enumerate() {
+            let is_far_ahead = match value {
+                Value::Date(days) => i64::from(days) > self.last_version / DAY,
+                Value::Timestamp(micros) | Value::TimestampUtc(micros) => micros > self.last_version,
+                _ => false,
+            };
+            let name = &staged.name;
+            if value.is_blank() {
+                checked.fault(
+                    row,
+                    name,
+                    Code::MissingValue,
+                    format!("column {name:?} is empty, so the row has no version"),
+                );
+            } else if is_far_ahead {
+                let reason = format!(
+                    "column {name:?} has {value}, which is over ten years ahead, so no later row could replace this one"
+                );
+                checked.fault(row, name, Code::InvalidValue, reason);
+            }
         }
         Ok(Some(frames::renamed(&column, VERSION)))
     }

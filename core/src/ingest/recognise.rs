@@ -25,14 +25,29 @@ pub(crate) enum Trial {
     Copy(String),
     /// It has changed, and there are no prints of the rows that it had, of which so many were loaded.
     UnknownEdit(u64),
+    /// Its name and its modified time disagree on whether it is newer than `other`.
+    OutOfOrder {
+        other: String,
+        /// Whether a row that it inserts may be one that a newer file has deleted.
+        can_delete: bool,
+    },
 }
 
 impl Trial {
     /// Why the file is refused, if a merge of it would have these outcomes.
     pub(crate) fn refusal(&self, layout: Layout, outcomes: Outcomes) -> Option<(Code, String)> {
-        let changes = outcomes.inserted + outcomes.updated + outcomes.deleted + outcomes.removed > 0;
+        let changes = outcomes.changed() > 0;
         match self {
             Trial::Copy(original) => changes.then(|| (Code::Copy, copy_of(original, "put them over newer ones"))),
+            Trial::OutOfOrder { other, can_delete } => {
+                let contested = outcomes.updated + outcomes.deleted + outcomes.removed + outcomes.stale;
+                (contested > 0 || (changes && *can_delete)).then(|| {
+                    let reason = format!(
+                        r#"its name and its modified time disagree on whether it is newer than {other}; set `as_of` to "modified", or else to the pattern of the names, such as "*%Y-%m-%d", and rebuild"#
+                    );
+                    (Code::Ambiguous, reason)
+                })
+            }
             Trial::UnknownEdit(loaded) if !layout.is_keyed && outcomes.unchanged >= *loaded => None,
             Trial::UnknownEdit(_) => changes.then(|| {
                 (Code::UnplacedEdit, "it has changed, and no record tells which of its rows are as they were; to load those that differ from the table's, name it in `accept`, or else rebuild".into())
@@ -158,6 +173,7 @@ impl Recogniser<'_> {
         if reads.iter().any(|read| !read.is_unchanged()) {
             self.find_copies(&mut reads);
             self.place_edits(&mut reads);
+            self.doubt_times(&mut reads);
         }
         self.refuse_namesakes(reads).await
     }

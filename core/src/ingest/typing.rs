@@ -15,7 +15,9 @@ use crate::round::ShardWork;
 use crate::spill::{Parcel, PooledFrame};
 use crate::store::records::{Record, RejectRow};
 use crate::store::schema::{Schema, StagedColumn};
-use crate::{Batch, Cursor, Plan, Reject, Result};
+use crate::{Batch, Cursor, DAY, Plan, Reject, Result};
+
+const TEN_YEARS: i64 = 3653 * DAY;
 
 /// What all the shards of a group are staged with. See [`Preparer`].
 #[derive(Serialize, Deserialize)]
@@ -71,6 +73,7 @@ impl Typing {
             mark: self.mark,
             identifying: self.identifying.clone(),
             load_id: self.load_id,
+            last_version: context.started.timestamp_micros() + TEN_YEARS,
             lookups: self.lookups.clone(),
         }
     }

@@ -2,11 +2,11 @@
 
 use chrono::{DateTime, TimeDelta, Utc};
 use polars::prelude::{Column, DataFrame};
-use serde::{Deserialize, Serialize};
 
 use super::entry::{Decoder, encode};
 use super::{Entry, Piece, rewind_point};
 use crate::store::Store;
+use crate::store::format::JournalState;
 use crate::store::records::{ChangeRow, Record};
 use crate::store::schema::Schema;
 use crate::{Change, Result, frames};
@@ -15,17 +15,6 @@ use crate::{Change, Result, frames};
 const PRUNE_EVERY: TimeDelta = TimeDelta::hours(1);
 /// The bytes of entries that are written or read at a time.
 pub(super) const AT_A_TIME: usize = 8 << 20;
-
-/// What the table's state says of its journal.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct JournalState {
-    /// The first load that it covers. It covers all from there on.
-    pub from: i64,
-    /// The load that created the table, while that is covered. The rows that it began with have no entries.
-    pub created_in: Option<i64>,
-    /// When its oldest entry was made.
-    pub oldest: Option<DateTime<Utc>>,
-}
 
 /// The entries of the load that is being made.
 #[derive(Debug)]

@@ -12,7 +12,7 @@ mod record;
 mod replay;
 mod rewind;
 
-pub(crate) use self::books::{JournalState, JournalWriter};
+pub(crate) use self::books::JournalWriter;
 pub(crate) use self::diff::{Listed, between};
 pub use self::diff::{Op, RowChange};
 pub(crate) use self::entry::{Entry, Header, Kind, SnapshotFacts};

@@ -94,7 +94,7 @@ impl Current {
             return Err(Error::config(format!("pipeline {:?} has not made its table yet", config.name)));
         }
         let (pool, table) = (SpillPool::new(config.pool_bytes()), schema.table());
-        let data: Vec<_> = table.names().into_iter().filter(|name| !is_reserved(name)).collect();
+        let data = schema.data_names();
         let is_numbered = table.key == [LOAD_ID, ROW_NO];
         let order = if schema.shape.layout().is_keyed { schema.key_names() } else { table.key.clone() };
         let order: Vec<_> = order.into_iter().filter(|name| table.find(name).is_some()).collect();
@@ -105,7 +105,7 @@ impl Current {
         }
         let layout = table.select(&columns)?.into_iter().map(|def| (def.name, def.ty.dtype())).collect();
         let rows = if schema.shape.layout().is_keyed {
-            store.live_rows(&schema, &columns, None, &pool).await?
+            store.current_rows(&schema, &columns, &pool).await?
         } else {
             let pooled = |piece: DataFrame| {
                 let pool = pool.clone();

@@ -11,6 +11,7 @@ use hashbrown::HashMap;
 use serde::Serialize;
 
 use super::Pipeline;
+use crate::names::printable;
 use crate::store::Store;
 use crate::store::format::{TABLE_STATE, TableState};
 use crate::store::records::{LoadRow, Record, RejectRow};
@@ -34,12 +35,18 @@ pub struct Load {
 
 impl fmt::Display for Load {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Report { pipeline, load_id, refused, quiet_since, .. } = &self.report;
+        let Report { pipeline, load_id, files, files_loaded, refused, quiet_since, .. } = &self.report;
         write!(f, "{}  {pipeline} #{load_id}  ", self.started_at.format("%F %T UTC"))?;
         if let Some(error) = &self.error {
             return write!(f, "failed: {}", error.message);
         }
         f.write_str(&self.report.summary())?;
+        if let Some(first) = files.first() {
+            write!(f, " from {}", printable(first))?;
+            if *files_loaded > 1 {
+                write!(f, " and {} more", files_loaded - 1)?;
+            }
+        }
         if !refused.is_empty() {
             write!(f, "; {} refused", refused.len())?;
         }

@@ -69,6 +69,11 @@ impl Pipeline {
         &self.0.shape.key
     }
 
+    /// Whether a file at this path would be one of its source's extracts.
+    pub fn would_read(&self, path: &std::path::Path) -> bool {
+        self.0.source.would_read(path)
+    }
+
     /// Loads what is new.
     ///
     /// Bad rows and unreadable files do not fail the run: the report lists them. After an error, either everything

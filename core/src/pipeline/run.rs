@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::TryFutureExt;
 
 use super::{ColumnSummary, Preview, load};
-use crate::commit::{Hints, OpenTable, Rebuild};
+use crate::commit::{Hints, OpenTable, Rebuild, rejects};
 use crate::config::{Context, Purpose};
 use crate::ingest::{self, Meter, Reader, Reads};
 use crate::plan::{self, ReadPlan, Recorded, Retries};
@@ -200,6 +200,7 @@ async fn write(context: Context, store: Store, gathered: Gathered, hints: &mut H
             table.recorded.checkpoint.conventions =
                 table.store.state::<Checkpoint>(&checkpoint_name(former))?.conventions;
             table.recorded.checkpoint.rejects = None;
+            rejects::inherit(&mut table, former).await?;
             report.notes.push(format!("pipeline {former:?} has read the same files, so they are not loaded again"));
         }
         let mut chosen = ingest::choose(&context, &mut table.store, &mut table.recorded, reads).await?;

@@ -25,7 +25,7 @@ pub(crate) struct KeyRange {
     pub live: FrameParcels,
 }
 
-/// Which stored rows go with the staged ones. See [`Store::live_rows_among`].
+/// Which stored rows go with the staged ones. See [`Store::live_rows`].
 #[derive(Serialize, Deserialize)]
 pub(super) struct Scan {
     pub schema: Arc<Schema>,
@@ -100,7 +100,7 @@ impl Round for Shuffle {
         let mut live = Frames { frames: Vec::new(), layout: self.live_layout.clone() };
         if let Some(Scan { schema, columns, time, among }) = &self.scan {
             store.keep_share();
-            live.frames = store.live_rows_among(schema, columns, time.map(Into::into), among.as_ref(), pool).await?;
+            live.frames = store.live_rows(schema, columns, time.map(Into::into), among.as_ref(), pool).await?;
         }
         let tables = [input.rows.open(pool).await?, input.rejected_keys.open(pool).await?, live];
         let partitioner = Partitioner::new(context, &self.schema);

@@ -132,6 +132,7 @@ fn after_second_turn(first: Report, mut second: Report) -> Report {
         second.outcomes.rejected += staged.clone().count() as u64;
         second.list_rejects(staged.cloned());
         second.files_loaded = first.files_loaded;
+        second.files.clone_from(&first.files);
     }
     second.rows_read = second.total();
     second.drift.extend(first.drift);

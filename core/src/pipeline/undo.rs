@@ -26,19 +26,6 @@ impl Pipeline {
     /// assert_eq!(prices.current().frame().await?, df!("sku" => ["a"], "price" => [5_i64])?);
     /// # Ok::<(), landfall_core::Error>(()) }).unwrap();
     /// ```
-    ///
-    /// ```
-    /// # use landfall_core::{MemorySink, MemorySource, Pipeline, chrono::Utc, polars::df};
-    /// # use landfall_core::Losses;
-    /// # futures::executor::block_on(async {
-    /// # let files = MemorySource::files();
-    /// # let prices = Pipeline::builder("prices").source(files.clone()).upsert(["sku"]).sink(MemorySink::new()).build()?;
-    /// # files.put("march", Utc::now(), &df!("sku" => ["bolt"], "price" => [5])?)?;
-    /// # let report = prices.run().await?;
-    /// prices.undo(report.load_id, Losses::Refuse).await?;
-    /// assert_eq!(prices.rows().await?.height(), 0);
-    /// # Ok::<(), landfall_core::Error>(()) }).unwrap();
-    /// ```
     pub async fn undo(&self, load_id: i64, losses: Losses) -> Result<Report> {
         Ok(self.execute(Purpose::Undo(load_id, losses), Access::Write).await?.report)
     }

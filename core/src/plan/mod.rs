@@ -148,24 +148,26 @@ fn forget_mark(config: &Config, Recorded { checkpoint, .. }: &mut Recorded) -> R
     Ok(())
 }
 
-/// The pipeline's own, or else the one that the source is best read by. A changed query starts from the beginning.
+/// The pipeline's own, or else the one that the source is best read by. A change of the query or
+/// the settings starts from the beginning.
 async fn choose_watermark(config: &Config, recorded: &mut Recorded, report: &mut Report) -> Result<Arc<dyn Watermark>> {
     let mut watermark = config.watermark.clone().unwrap_or_else(|| Arc::new(TokenWatermark));
     let scope = config.source.scope(&request(config, recorded, &*watermark)).await?;
     if let Some(column) = scope.cursor.filter(|_| config.watermark.is_none() && config.shape.snapshot.is_none()) {
         watermark = Arc::new(ColumnWatermark::new(column));
     }
+    let has_new_settings = recorded.has_new_query_settings();
     let checkpoint = &mut recorded.checkpoint;
     let fingerprint = scope.fingerprint.map(|text| digest::of_texts([text.as_str()]));
     let before = std::mem::replace(&mut checkpoint.fingerprint, fingerprint);
-    if before == checkpoint.fingerprint {
+    if before == checkpoint.fingerprint && !has_new_settings {
         return Ok(watermark);
     }
     if config.shape.layout().is_keyed {
         checkpoint.mark = Mark::default();
-    } else if before.is_some() && checkpoint.mark != Mark::default() {
+    } else if (before.is_some() || has_new_settings) && checkpoint.mark != Mark::default() {
         // It no longer knows the rows before its mark, and would add them again.
-        report.notes.push("the source's query has changed, and `append` does not go back before its mark; rebuild to load older rows that now match".into());
+        report.notes.push("the source's query or the settings have changed, and `append` does not go back before its mark; rebuild to load older rows that now match".into());
     }
     Ok(watermark)
 }

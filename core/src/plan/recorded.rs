@@ -40,6 +40,11 @@ impl Recorded {
         !has_deliveries && self.state.pipelines.iter().all(|name| *name == config.name)
     }
 
+    /// Whether it last loaded a query with other settings.
+    pub(crate) fn has_new_query_settings(&self) -> bool {
+        self.checkpoint.settings.as_ref().is_some_and(|old| *old != self.ledger.settings)
+    }
+
     /// Whether this pipeline may have rejects that are not resolved.
     pub(crate) fn has_open_rejects(&self) -> bool {
         self.checkpoint.rejects.map_or(self.state.last_load > 0, |rejects| rejects.open > 0)

@@ -31,8 +31,7 @@ impl Retries {
         let scheduled = summary.due_from(recorded.load_id(), context.started);
         let due_from =
             if is_asked { Some(0) } else { scheduled.map(|from| from.max(recorded.checkpoint.retries_from)) };
-        let has_new_settings =
-            recorded.checkpoint.settings.as_ref().is_some_and(|old| *old != recorded.ledger.settings);
+        let has_new_settings = recorded.has_new_query_settings();
         // A query that is a snapshot gives its rejected rows again by itself.
         let looks_up = due_from.is_some() && !config.stager.lookups().is_empty();
         let replays = (is_asked || has_new_settings || looks_up)

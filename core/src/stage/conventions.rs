@@ -35,6 +35,27 @@ pub(crate) struct Conventions {
     pub(super) boolean_pairs: u16,
     /// In a key, the shape of the first dates, such as `9/9/9999`.
     pub(super) key_dates: Option<String>,
+    /// In a key of digits, how long they are.
+    pub(super) key_digits: KeyDigits,
+}
+
+/// The lengths of keys that are nothing but digits. A spreadsheet that saves `0580` again makes it `580`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct KeyDigits {
+    /// The length to which an extract has filled all its keys with zeros.
+    padded: Option<i64>,
+    /// That of the shortest key of the extracts that have no such zeros.
+    shortest: Option<i64>,
+}
+
+impl KeyDigits {
+    /// Both together, unless they may spell one key in two ways.
+    fn join(self, other: Self) -> Option<Self> {
+        let shortest = self.shortest.into_iter().chain(other.shortest).min();
+        let padded = self.padded.or(other.padded);
+        shortest.zip(padded).is_none_or(|(shortest, padded)| shortest >= padded).then_some(Self { padded, shortest })
+    }
 }
 
 impl Conventions {
@@ -53,6 +74,7 @@ impl Conventions {
         self.unit = self.unit.take().or_else(|| shown.unit.clone());
         self.boolean_pairs |= shown.boolean_pairs;
         self.key_dates = self.key_dates.take().or_else(|| shown.key_dates.clone());
+        self.key_digits = self.key_digits.join(shown.key_digits).unwrap_or(self.key_digits);
     }
 
     /// Takes the mark and the order that an extract was read with, where the column itself has shown none.
@@ -174,7 +196,7 @@ impl<'a> Findings<'a> {
             },
             unit: commonest.clone().filter(|_| is_half(numbers.count)),
             boolean_pairs: if survey.booleans.count == survey.filled { survey.booleans.pairs } else { 0 },
-            key_dates: None,
+            ..Conventions::default()
         };
         Self {
             field,
@@ -232,7 +254,7 @@ impl<'a> Findings<'a> {
     /// `25-03-04` to `25-03-28` are more likely days of one month than the same day of 25 years.
     fn year_first(&self) -> Option<String> {
         let times = &self.survey.times;
-        let [year_last, year_first] = times.spans.map(|span| span.days());
+        let [year_last, year_first] = times.spans.map(|span| span.width());
         let (count, example) = (times.year_first.0, times.year_first.1.as_ref()?);
         let is_likelier =
             count == times.local.count + times.zoned.count && year_last > 360 && year_last > 4 * year_first;
@@ -264,12 +286,27 @@ impl<'a> Findings<'a> {
         is_most(times.local.count, self.survey.filled).then(|| times.respelt.as_deref().map_or_else(String::new, shape))
     }
 
+    pub(super) fn key_digits(&self) -> KeyDigits {
+        let numbers = &self.survey.numbers;
+        let lengths = numbers.lengths.0.filter(|_| numbers.digits_only == self.survey.filled);
+        let has_zeros = numbers.count < numbers.digits_only;
+        KeyDigits {
+            padded: lengths.filter(|(least, most)| has_zeros && least == most).map(|(least, _)| least),
+            shortest: lengths.filter(|_| !has_zeros).map(|(least, _)| least),
+        }
+    }
+
     /// Why its cells could be other spellings of keys that the table has.
     pub(super) fn key_doubt(&self) -> Option<String> {
         let (survey, times) = (self.survey, &self.survey.times);
         if survey.numbers.point_zero > 0 && survey.numbers.point_zero + survey.numbers.digits_only == survey.filled {
             return Some(
                 r#"its whole numbers end in ".0"; set its `type` to "integer" to drop that, or to "text""#.into(),
+            );
+        }
+        if self.context.learnt.key_digits.join(self.key_digits()).is_none() {
+            return Some(
+                r#"its numbers have leading zeros in only some files, so one could be two keys; set its `type` to "integer" to drop the zeros, or to "text""#.into(),
             );
         }
         let shape = self.key_dates()?;

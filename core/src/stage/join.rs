@@ -50,6 +50,7 @@ impl Numbers {
             has_scientific,
             point_zero,
             serials,
+            lengths,
         } = next;
         self.by_mark.iter_mut().zip(by_mark).for_each(|(own, next)| own.join(next));
         self.count += count;
@@ -64,6 +65,7 @@ impl Numbers {
         self.has_scientific |= has_scientific;
         self.point_zero += point_zero;
         self.serials.join(serials);
+        self.lengths.join(lengths);
     }
 }
 
@@ -81,9 +83,7 @@ impl Times {
         }
         self.year_first.0 += year_first.0;
         keep_first(&mut self.year_first.1, year_first.1, shift);
-        for (own, next) in self.spans.iter_mut().zip(spans) {
-            next.0.into_iter().flat_map(<[i64; 2]>::from).for_each(|day| own.add(day));
-        }
+        self.spans.iter_mut().zip(spans).for_each(|(own, next)| own.join(next));
         keep_first(&mut self.respelt, respelt, shift);
         self.has_plain |= has_plain;
     }

@@ -242,7 +242,9 @@ impl Planner<'_> {
             number_cells: field.ty.is_none(),
         };
         column.used = findings.used();
-        column.conventions = Conventions { key_dates: findings.key_dates().filter(|_| is_text_key), ..findings.shown };
+        let key_dates = findings.key_dates().filter(|_| is_text_key);
+        let key_digits = if is_text_key { findings.key_digits() } else { Default::default() };
+        column.conventions = Conventions { key_dates, key_digits, ..findings.shown };
         self.add_notes(&column, survey);
         self.plan.required.extend(rule.required.then(|| column.name.clone()));
         self.plan.checks.extend(Checks::of(&column.name, &rule)?);

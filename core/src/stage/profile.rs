@@ -92,6 +92,8 @@ pub(super) struct Numbers {
     pub point_zero: u64,
     /// Those that could be Excel's numbers for dates.
     pub serials: Tally,
+    /// The lengths of those that are nothing but digits.
+    pub lengths: Span,
 }
 
 impl Numbers {
@@ -122,6 +124,9 @@ impl Numbers {
         self.count += 1;
         self.formatted += u64::from(inferred.is_strict());
         self.digits_only += u64::from(!inferred.is_strict());
+        if !inferred.is_strict() {
+            self.lengths.add(inferred.whole_digits.into());
+        }
         self.by_mark.iter_mut().for_each(|tally| tally.add(1, inferred));
         number.into_iter().for_each(|number| self.add_serial(number));
     }
@@ -136,6 +141,7 @@ impl Numbers {
         self.above_one += u64::from(written.unit.is_none() && any.is_above_one());
         if written.is_plain {
             self.digits_only += 1;
+            self.lengths.add(text.len() as i64);
             self.add_exact(any, Inferred::of_number(any, !any.fits_float()));
             return true;
         }
@@ -179,17 +185,21 @@ impl Numbers {
     }
 }
 
-/// The first and last of some days.
+/// The least and the greatest of some numbers.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Span(pub Option<(i64, i64)>);
 
 impl Span {
-    pub(super) fn add(&mut self, day: i64) {
-        self.0 = Some(self.0.map_or((day, day), |(first, last)| (first.min(day), last.max(day))));
+    pub(super) fn add(&mut self, number: i64) {
+        self.0 = Some(self.0.map_or((number, number), |(least, most)| (least.min(number), most.max(number))));
     }
 
-    pub(super) fn days(self) -> i64 {
-        self.0.map_or(0, |(first, last)| last - first)
+    pub(super) fn join(&mut self, other: Self) {
+        other.0.into_iter().flat_map(<[i64; 2]>::from).for_each(|end| self.add(end));
+    }
+
+    pub(super) fn width(self) -> i64 {
+        self.0.map_or(0, |(least, most)| most - least)
     }
 }
 

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use chrono::{DateTime, TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::journal::JournalState;
 use crate::merge::{Layout, Policy};
 use crate::names::{self, same};
 use crate::stage::Conventions;
@@ -143,6 +142,17 @@ impl Shape {
             .coded(Code::SettingsChanged)),
         }
     }
+}
+
+/// What the table's state says of its journal.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct JournalState {
+    /// The first load that it covers. It covers all from there on.
+    pub from: i64,
+    /// The load that created the table, while that is covered. The rows that it began with have no entries.
+    pub created_in: Option<i64>,
+    /// When its oldest entry was made.
+    pub oldest: Option<DateTime<Utc>>,
 }
 
 /// What belongs to the table, whichever pipelines load it.

@@ -154,25 +154,41 @@ impl Store {
         self.scan_where(&table, &table.names(), having_keys(schema, keys)?).await
     }
 
-    /// The rows that keys have now, with their [`KEY`]. In a history, `time` asks for those that they had then.
-    pub(crate) async fn live_rows(
+    /// The current rows with their [`KEY`], which a row of someone else's may lack.
+    pub(crate) async fn current_rows(
         &mut self,
         schema: &Arc<Schema>,
         columns: &[String],
-        time: Option<Value<'static>>,
         pool: &Arc<SpillPool>,
     ) -> Result<Vec<PooledFrame>> {
-        self.live_rows_among(schema, columns, time, None, pool).await
+        self.pool_rows(schema, columns, None, None, pool, Ok).await
     }
 
-    /// The same in some scopes. A history then needs a `time`.
-    pub(crate) async fn live_rows_among(
+    /// The rows that keys have now, with their [`KEY`]. In a history, `time` asks for those that they had then.
+    ///
+    /// With `among` they are those of some scopes, and a history then needs a `time`.
+    pub(crate) async fn live_rows(
         &mut self,
         schema: &Arc<Schema>,
         columns: &[String],
         time: Option<Value<'static>>,
         among: Option<&Among>,
         pool: &Arc<SpillPool>,
+    ) -> Result<Vec<PooledFrame>> {
+        let keyed = |rows: DataFrame| {
+            frames::filter(&rows, frames::column(&rows, KEY)?.is_not_null().iter().flatten().collect())
+        };
+        self.pool_rows(schema, columns, time, among, pool, keyed).await
+    }
+
+    async fn pool_rows(
+        &mut self,
+        schema: &Arc<Schema>,
+        columns: &[String],
+        time: Option<Value<'static>>,
+        among: Option<&Among>,
+        pool: &Arc<SpillPool>,
+        filter: fn(DataFrame) -> Result<DataFrame>,
     ) -> Result<Vec<PooledFrame>> {
         if !schema.exists {
             return Ok(Vec::new());
@@ -189,8 +205,7 @@ impl Store {
             let keyed = move || {
                 let piece = schema.unflagged(piece)?;
                 let piece = with_key(time.map_or(Ok(piece.clone()), |time| as_of(&piece, time))?, &schema)?;
-                let has_key = frames::column(&piece, KEY)?.is_not_null().iter().flatten().collect();
-                PooledFrame::new(frames::filter(&piece, has_key)?, &pool)
+                PooledFrame::new(filter(piece)?, &pool)
             };
             async move { workers.run(keyed).await }
         };

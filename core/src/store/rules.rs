@@ -69,6 +69,12 @@ impl Schema {
         self.shape.is_scoped().then(|| Scoping::new(columns, &self.shape))
     }
 
+    /// The names of the table's columns, less those that Landfall fills.
+    pub(crate) fn data_names(&self) -> Vec<String> {
+        let is_flag = |name: &str| name == DELETED_AT && self.flag().is_some();
+        self.table().names().into_iter().filter(|name| !crate::names::is_reserved(name) && !is_flag(name)).collect()
+    }
+
     /// The rows that are not flagged as deleted.
     pub(crate) fn unflagged(&self, rows: DataFrame) -> Result<DataFrame> {
         self.flag().map_or(Ok(rows.clone()), |flag| flag.live(&rows))

@@ -1,7 +1,7 @@
 //! One pipeline's changes as the source of the next.
 
 use landfall_core::testing::{Rig, lines};
-use landfall_core::{Chained, MemorySink, Pipeline, PipelineBuilder, Snapshot, Staging, Type};
+use landfall_core::{Chained, Losses, MemorySink, OnDelete, Pipeline, PipelineBuilder, Snapshot, Staging, Type};
 
 use crate::{by_time, by_version, rig};
 
@@ -116,4 +116,41 @@ async fn a_reject_is_read_again_when_the_settings_change() {
 async fn deletes_are_not_followed_by_a_shorter_key() {
     let second = next(rig(|builder| builder.upsert(["id", "site"])).pipeline.changes().with_deletes(), by_time);
     assert!(second.run().await.unwrap_err().to_string().contains("the same `key`"));
+}
+
+#[tokio::test]
+async fn a_value_that_an_undo_clears_is_cleared_in_the_next() {
+    let first = rig(by_time);
+    let second = next(first.pipeline.changes(), by_time);
+    first.load("a", 1, "id,x; 1,a").await;
+    let bad = first.load("b", 2, "id,x,w; 1,a,bad").await;
+    assert_eq!(after_a_run(&second, "w").await, ["bad"]);
+    first.pipeline.undo(bad.load_id, Losses::Refuse).await.unwrap();
+    assert_eq!(after_a_run(&second, "w").await, [""]);
+}
+
+#[tokio::test]
+async fn a_rebuild_does_not_double_an_appended_copy() {
+    let first = rig(PipelineBuilder::append);
+    let second = next(first.pipeline.changes(), PipelineBuilder::append);
+    first.load("a", 1, "id,x; 1,a").await;
+    second.run().await.unwrap();
+    first.pipeline.rebuild(Losses::Refuse).await.unwrap();
+    assert!(second.run().await.unwrap_err().to_string().contains("rebuild this one too"));
+    second.rebuild(Losses::Accept).await.unwrap();
+    assert_eq!(after_a_run(&second, "x").await, ["a"]);
+}
+
+#[tokio::test]
+async fn a_flagged_row_is_a_deleted_one() {
+    let first = rig(|builder| by_time(builder).deleted_when("gone").on_delete(OnDelete::Flag));
+    let following = || next(first.pipeline.changes().with_deletes(), by_time);
+    let second = following();
+    first.load("a", 1, "id,x,gone; 1,a,no; 2,b,no").await;
+    second.run().await.unwrap();
+    first.load("b", 2, "id,x,gone; 2,b,yes").await;
+    for next in [second, following()] {
+        assert_eq!(after_a_run(&next, "id").await, ["1"]);
+        assert_eq!(next.current().frame().await.unwrap().width(), 2);
+    }
 }

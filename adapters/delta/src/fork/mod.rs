@@ -29,7 +29,7 @@ use crate::vector::Vector;
 
 /// What a transaction is to a run.
 #[derive(Default)]
-pub(crate) enum Role {
+pub(crate) enum ForkRole {
     #[default]
     Alone,
     Coordinator {
@@ -86,13 +86,13 @@ fn decode<T: DeserializeOwned>(message: &str) -> Result<T> {
     serde_json::from_str(message).map_err(|cause| Error::internal("a fork is damaged").caused_by(cause))
 }
 
-impl Role {
+impl ForkRole {
     /// Whether rows of a part are only hidden, since others may edit their files too, or are to write them again.
     pub(crate) fn defers(&self, part: Part) -> bool {
         match self {
-            Role::Alone => false,
-            Role::Coordinator { .. } => has_rows(part),
-            Role::Task { share, .. } => share.count > 1,
+            ForkRole::Alone => false,
+            ForkRole::Coordinator { .. } => has_rows(part),
+            ForkRole::Task { share, .. } => share.count > 1,
         }
     }
 }
@@ -162,7 +162,7 @@ impl Forkable for DeltaTransaction {
     fn distribute(&mut self) -> String {
         // A row's changes would have to be followed through all the tasks.
         self.feed = None;
-        self.role = Role::Coordinator { vectors: HashMap::new() };
+        self.role = ForkRole::Coordinator { vectors: HashMap::new() };
         self.files.run.insert(Run::new(self.base.manifest.mark())).to_string()
     }
 
@@ -182,7 +182,7 @@ impl Forkable for DeltaTransaction {
     }
 
     fn keep_share(&mut self) {
-        let Role::Task { share, given, .. } = &mut self.role else { return };
+        let ForkRole::Task { share, given, .. } = &mut self.role else { return };
         for stored in self.parts.values_mut().chain(given.values_mut()) {
             let mut places = 0..;
             stored.files.retain(|_| places.next().is_some_and(|at| share.has(at)));
@@ -192,7 +192,7 @@ impl Forkable for DeltaTransaction {
     async fn detach(&mut self) -> Result<String> {
         self.drop_replaced(&[]).await;
         self.files.flush().await?;
-        let Role::Task { given, .. } = &self.role else { return Err(Error::internal("only a fork is detached")) };
+        let ForkRole::Task { given, .. } = &self.role else { return Err(Error::internal("only a fork is detached")) };
         encode(&Receipt {
             parts: self.parts.iter().map(|(part, now)| (*part, Changed::between(given.get(part), now))).collect(),
             key: self.key.clone(),
@@ -202,7 +202,7 @@ impl Forkable for DeltaTransaction {
     }
 
     async fn join(&mut self, receipt: &str, share: Share) -> Result<()> {
-        let Role::Coordinator { vectors } = &mut self.role else {
+        let ForkRole::Coordinator { vectors } = &mut self.role else {
             return Err(Error::internal("only a coordinator joins"));
         };
         let Receipt { parts, key, compacted, is_overwritten } = decode(receipt)?;
@@ -230,7 +230,7 @@ impl Forkable for DeltaTransaction {
     }
 
     async fn do_chores(&mut self) -> Result<()> {
-        let Role::Task { share, chores, .. } = &self.role else { return Ok(()) };
+        let ForkRole::Task { share, chores, .. } = &self.role else { return Ok(()) };
         for (_, (part, chore)) in chores.iter().enumerate().filter(|(at, _)| share.has(*at)) {
             let desk = Desk { files: &self.files, folder: &folder_of(*part) };
             self.compacted.extend(existing(&mut self.parts, *part)?.rewrite(desk, chore).await?);
@@ -262,7 +262,7 @@ impl SharedStore for DeltaTable {
             transaction.parts.insert(part, Stored::new(layout.received(), files));
         }
         transaction.feed = None;
-        transaction.role = Role::Task { share, given: transaction.parts.clone(), chores };
+        transaction.role = ForkRole::Task { share, given: transaction.parts.clone(), chores };
         Ok(Box::new(transaction))
     }
 

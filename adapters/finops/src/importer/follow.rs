@@ -5,6 +5,7 @@ use landfall_core::chrono::{TimeDelta, Utc};
 use landfall_core::names::same;
 
 use super::PackageImporter;
+use crate::client::Detail;
 use crate::log::{Entry, if_set};
 use crate::{EntityCounts, Import, ImportError, ImportState};
 
@@ -53,18 +54,23 @@ impl PackageImporter {
         let details = details.inspect_err(|error| tracing::warn!(%error, "there are no counts")).unwrap_or_default();
         let heard = self.heard(execution).await?;
         let (mut entities, mut polled) = (Vec::new(), Vec::new());
-        for EntityCounts { entity, rows, .. } in &import.entities {
-            let (detail, event) =
-                (details.iter().find(|detail| same(&detail.entity_name, entity)), heard.ending(entity));
+        for EntityCounts { entity, .. } in &import.entities {
+            // A package can have several files of one entity, which the details do not tell apart.
+            if entities.iter().any(|counted: &EntityCounts| same(&counted.entity, entity)) {
+                continue;
+            }
+            let files = import.entities.iter().filter(|file| same(&file.entity, entity));
+            let rows: Option<u64> = files.map(|file| file.rows).sum();
+            let of_entity = || details.iter().filter(|detail| same(&detail.entity_name, entity));
+            let (detail, event) = (of_entity().next(), heard.ending(entity));
+            let summed = |count: fn(&Detail) -> u64| of_entity().map(count).reduce(|a, b| a + b);
             let reported = |count: fn(&Entry) -> Option<i64>| u64::try_from(count(event?)?).ok();
             let counts = EntityCounts {
                 entity: entity.clone(),
-                rows: rows.or(detail.map(|detail| detail.staging_records_to_be_processed_count)),
-                created: detail
-                    .map(|detail| detail.target_records_created_count)
+                rows: rows.or(summed(|detail| detail.staging_records_to_be_processed_count)),
+                created: summed(|detail| detail.target_records_created_count)
                     .or(reported(|event| event.no_of_created_records)),
-                updated: detail
-                    .map(|detail| detail.target_records_updated_count)
+                updated: summed(|detail| detail.target_records_updated_count)
                     .or(reported(|event| event.no_of_updated_records)),
             };
             let signed = |count: Option<u64>| i64::try_from(count?).ok();

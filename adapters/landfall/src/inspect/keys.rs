@@ -53,6 +53,12 @@ fn names_rows(column: &ColumnSummary) -> bool {
     landfall_xlsx::identifies(&column.name) || loose(&column.name).ends_with("id") && column.ty == Type::Text
 }
 
+/// Whether it tells apart the lines of a document.
+fn numbers_lines(column: &ColumnSummary) -> bool {
+    let is_word = |word| ["line", "item", "pos", "position", "seq", "sku"].contains(&word);
+    names_rows(column) || loose(&column.name).split(' ').any(is_word)
+}
+
 /// The distinct values that some columns have in some rows.
 fn distinct(parts: &[&Filled<'_>], rows: &[usize]) -> HashSet<u64> {
     rows.iter().map(|row| parts.iter().fold(0, |key, part| hash((key, part.hashes[*row])))).collect()
@@ -107,21 +113,41 @@ impl Evidence {
             dated.sort();
             (evidence.as_of, files) = (Some(pattern), dated.into_iter().map(|(_, rows)| rows).collect());
         }
-        let (mut versions, mut columns) = (Vec::new(), Vec::new());
+        let (mut versions, mut amounts, mut columns) = (Vec::new(), Vec::new(), Vec::new());
         for column in &trial.columns {
             let values = Values::new(&trial.rows[column.name.as_str()])?;
             let hashes =
                 values.iter().map(|value: Value<'_>| (!value.is_blank()).then(|| hash(value.to_string().trim())));
             let is_amount =
                 matches!(column.ty, Type::Float | Type::Decimal(_, 1..) | Type::Boolean) || column.unit.is_some();
-            let filled = hashes.collect::<Option<_>>().filter(|_| !is_amount).map(|hashes| Filled { column, hashes });
-            if is_version(column) { &mut versions } else { &mut columns }.extend(filled);
+            let filled = match is_amount {
+                true => Some(hashes.map(Option::unwrap_or_default).collect()),
+                false => hashes.collect(),
+            };
+            let kind = if is_amount {
+                &mut amounts
+            } else if is_version(column) {
+                &mut versions
+            } else {
+                &mut columns
+            };
+            kind.extend(filled.map(|hashes| Filled { column, hashes }));
         }
         let version = versions.first();
         let is_named = |key: &[&Filled<'_>]| key.iter().all(|part| names_rows(part.column));
         // A named key may come again in one file, if a version tells its rows apart.
         let mut keys = version.map(|version| unique(&columns, Some(version), &files)).unwrap_or_default();
         keys.retain(|key| is_named(key));
+        // The lines of an order can have times of their own too, and are no versions of each other.
+        let is_unique = |key: &[&Filled<'_>]| files.iter().all(|rows| distinct(key, rows).len() == rows.len());
+        for key in keys.iter_mut().filter(|key| !is_unique(key)) {
+            let mut lines = columns.iter().filter(|other| numbers_lines(other.column));
+
+            let line = lines.find(|line| is_unique(&[&key[..], &[*line]].concat()));
+            key.extend(line);
+        }
+        let is_named =
+            |key: &[&Filled<'_>]| names_rows(key[0].column) && key.iter().all(|part| numbers_lines(part.column));
         keys.extend(unique(&columns, None, &files));
         keys.sort_by_key(|key| !is_named(key));
         for key in &keys {
@@ -131,7 +157,7 @@ impl Evidence {
             }
         }
         let Some(key) = keys.first() else { return Ok(evidence) };
-        evidence.keyed = evidence.judge(key, is_named(key), version, (&columns, &files));
+        evidence.keyed = evidence.judge(key, is_named(key), version, (&columns, &amounts, &files));
         Ok(evidence)
     }
 
@@ -140,7 +166,7 @@ impl Evidence {
         key: &[&Filled<'_>],
         is_named: bool,
         version: Option<&Filled<'_>>,
-        (columns, files): (&[Filled<'_>], &[Vec<usize>]),
+        (columns, amounts, files): (&[Filled<'_>], &[Filled<'_>], &[Vec<usize>]),
     ) -> Option<Keyed> {
         let leads = key[0].column.name == columns[0].column.name;
         let shares = kept_shares(key, files);
@@ -150,8 +176,10 @@ impl Evidence {
             with_other.iter().zip(&shares).all(|(with_other, share)| *with_other >= 0.5 * share)
         };
         let others = || columns.iter().filter(|other| key.iter().all(|part| part.column.name != other.column.name));
-        let has_steady_rows =
-            others().next().is_some() && 3 * others().filter(is_kept_with).count() >= 2 * others().count();
+        // Amounts that differ from file to file may be those of each month, and not newer ones.
+        let has_steady_rows = others().next().is_some()
+            && 3 * others().filter(is_kept_with).count() >= 2 * others().count()
+            && amounts.iter().all(|amount| is_kept_with(&amount));
         let comes_again = !shares.is_empty() && shares.iter().all(|share| *share >= 0.5) && has_steady_rows;
         let is_whole = comes_again && self.as_of.is_some() && shares.iter().all(|share| *share >= 0.75);
         let reason = match () {

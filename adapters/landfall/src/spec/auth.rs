@@ -2,21 +2,21 @@
 
 use serde::Deserialize;
 
-use super::text::Location;
+use super::text::Sensitive;
 
 /// One of: a token; a user and password; an app with a secret or a certificate; a managed identity.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[allow(dead_code, reason = "the keys are known even where their adapter is left out")]
 pub(super) struct AuthSpec {
-    token: Option<Location>,
-    user: Option<Location>,
-    password: Option<Location>,
-    tenant: Option<Location>,
-    client_id: Option<Location>,
-    client_secret: Option<Location>,
-    certificate: Option<Location>,
-    authority: Option<Location>,
+    token: Option<Sensitive>,
+    user: Option<Sensitive>,
+    password: Option<Sensitive>,
+    tenant: Option<Sensitive>,
+    client_id: Option<Sensitive>,
+    client_secret: Option<Sensitive>,
+    certificate: Option<Sensitive>,
+    authority: Option<Sensitive>,
     #[serde(default)]
     managed_identity: bool,
 }
@@ -40,7 +40,7 @@ impl AuthSpec {
         let given = [token, user, password, tenant, client_id, client_secret, certificate, authority];
         let given = given
             .into_iter()
-            .map(|value| value.as_ref().map(Location::expand).transpose())
+            .map(|value| value.as_ref().map(Sensitive::expand).transpose())
             .collect::<crate::Result<Vec<_>>>()?;
         let app = match (&given[..], managed_identity) {
             ([Some(token), rest @ ..], false) if rest.iter().all(Option::is_none) => Credential::bearer(token),

@@ -17,6 +17,9 @@ pub(super) type Table<'a> = Spanned<DeTable<'a>>;
 /// The keys whose texts may be secrets. Their variables are replaced only when they are used.
 const LOCATIONS: [&str; 5] = ["url", "state", "graph_url", "auth", "options"];
 
+/// The tables that have such keys. Those of the others can be the user's headers.
+const WITH_LOCATIONS: [&str; 4] = ["pipeline", "replica", "source", "sink"];
+
 pub(super) struct Document<'a> {
     text: &'a str,
     top: Table<'a>,
@@ -65,15 +68,17 @@ fn explain(error: &toml::de::Error, text: &str) -> Error {
             nearest if nearest.is_empty() => format!("unknown value {value:?}; it is one of {}", known.join(", ")),
             nearest => format!("unknown value {value:?}{nearest}"),
         },
-        _ if message.starts_with("invalid type: string") => {
-            format!("{}, found a string", message.rsplit_once(", ").map_or("", |(_, expected)| expected))
+        _ if let Some(found) = message.strip_prefix("invalid type: ") => {
+            let kind = found.split(['`', '"', ',']).next().unwrap_or_default().trim();
+            let article = if kind.starts_with(['a', 'i']) { "an" } else { "a" };
+            format!("{}, found {article} {kind}", found.rfind("expected ").map_or("", |start| &found[start..]))
         }
         _ => message.into(),
     };
     at_line(Error::config(explained), text, error.span())
 }
 
-/// Replaces the variables in a value's texts. The keys of `columns` are the user's headers, and name no location.
+/// Replaces the variables in a value's texts.
 fn expand(value: &mut Spanned<DeValue<'_>>, has_locations: bool, text: &str) -> Result<()> {
     let span = value.span();
     match value.get_mut() {
@@ -90,7 +95,7 @@ fn expand(value: &mut Spanned<DeValue<'_>>, has_locations: bool, text: &str) -> 
 
 fn expand_table(table: &mut DeTable<'_>, has_locations: bool, text: &str) -> Result<()> {
     let mut others = table.iter_mut().filter(|(key, _)| !has_locations || !LOCATIONS.contains(&&**key.get_ref()));
-    others.try_for_each(|(key, value)| expand(value, has_locations && key.get_ref() != "columns", text))
+    others.try_for_each(|(key, value)| expand(value, has_locations && WITH_LOCATIONS.contains(&&**key.get_ref()), text))
 }
 
 /// Whether two tables of one name are for the same kind of source or sink.
@@ -103,6 +108,16 @@ fn are_alike(own: &DeTable<'_>, shared: &DeTable<'_>, name: &str) -> bool {
     kind(own).zip(kind(shared)).is_none_or(|(own, shared)| own == shared)
 }
 
+/// Whether `shared` has a token or a password for another service than that of `own`.
+fn has_foreign_secret(own: &DeTable<'_>, shared: &DeTable<'_>) -> bool {
+    let service = |table: &DeTable<'_>| {
+        let url = table.get("url")?.get_ref().as_str()?;
+        url.split_once("//").map_or(url, |(_, rest)| rest).split(['/', '?']).next().map(str::to_lowercase)
+    };
+    let has = |key: &str| shared.get("auth").is_some_and(|auth| auth.get_ref().get(key).is_some());
+    (has("token") || has("password")) && service(own).zip(service(shared)).is_some_and(|(own, shared)| own != shared)
+}
+
 /// Adds what `own` does not say from `shared`: whole keys, and the keys of its tables.
 pub(super) fn inherit<'a>(own: &mut DeTable<'a>, shared: &DeTable<'a>) {
     for (key, value) in shared {
@@ -110,7 +125,9 @@ pub(super) fn inherit<'a>(own: &mut DeTable<'a>, shared: &DeTable<'a>) {
             (DeValue::Table(own), DeValue::Table(shared))
                 if key.get_ref() != "schedule" && are_alike(own, shared, key.get_ref()) =>
             {
-                shared.iter().for_each(|(key, value)| _ = own.entry(key.clone()).or_insert_with(|| value.clone()));
+                let keeps_auth_back = has_foreign_secret(own, shared);
+                let passed = shared.iter().filter(|(key, _)| !keeps_auth_back || key.get_ref() != "auth");
+                passed.for_each(|(key, value)| _ = own.entry(key.clone()).or_insert_with(|| value.clone()));
             }
             _ => {}
         }
@@ -154,5 +171,21 @@ impl<'a> Document<'a> {
 
     pub(super) fn deserialize<T: DeserializeOwned>(&self, table: Table<'a>) -> Result<T> {
         T::deserialize(Deserializer::from(table)).map_err(|error| explain(&error, self.text))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_is_passed_on_only_for_its_own_service() {
+        let shared = DeTable::parse("source = { url = 'https://a.example/x', auth.token = 't' }").unwrap();
+        for (url, is_passed) in [("https://a.example/y", true), ("https://b.example/x", false)] {
+            let text = format!("source.url = '{url}'");
+            let mut own = DeTable::parse(&text).unwrap().into_inner();
+            inherit(&mut own, shared.get_ref());
+            assert_eq!(own.get("source").unwrap().get_ref().get("auth").is_some(), is_passed);
+        }
     }
 }

@@ -21,7 +21,8 @@ pub(super) fn open(spec: &SourceSpec, columns: &BTreeMap<String, ColumnRule>, ba
         let maker = columns.iter().find(|(header, rule)| *header == name || rule.makes(name));
         maker.map_or_else(|| vec![name.clone()], |(header, rule)| rule.reads(header))
     };
-    let select = spec.select.as_ref().map(|select| select.0.iter().flat_map(at_source).collect::<Vec<_>>());
+    let select = spec.select.as_ref().map(|select| select.0.iter().chain(spec.skip_when.keys()));
+    let select = select.map(|names| names.flat_map(at_source).collect::<Vec<_>>());
     if spec.kind == Kind::Odata {
         let source =
             OData::new(&url, spec.auth.as_ref().map_or(Ok(Credential::none()), |auth| auth.credential(base))?)?;
@@ -51,6 +52,11 @@ pub(super) fn sink(spec: &SinkSpec, is_dataverse: bool, url: &str, base: &Path) 
     let state = spec.state.as_ref().map_or(Ok("sqlite:landfall-state.db".into()), |state| state.expand())?;
     // With the service in its name, the state of a test environment is never taken for that of the real one.
     let root = landfall_http::parse_url(&url)?;
+    if !is_dataverse && root.query().is_some() && spec.state.is_none() {
+        return Err(Error::config(
+            "a URL's query can pick another system, as `sap-client` does, so set a `state` that is for this one alone",
+        ));
+    }
     let end = if is_dataverse { url::Position::AfterPort } else { url::Position::AfterPath };
     let host = root[url::Position::BeforeHost..end].trim_end_matches('/').replace(|c: char| !c.is_alphanumeric(), "_");
     let state = super::database::open(&state, None, spec.timeouts, base)?

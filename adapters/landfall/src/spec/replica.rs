@@ -10,7 +10,7 @@ use super::Action;
 use super::auth::AuthSpec;
 use super::database::Timeouts;
 use super::schedule::ScheduleSpec;
-use super::text::{Location, Names};
+use super::text::{Names, Sensitive};
 
 /// Its name beside the pipelines'.
 pub(super) const REPLICA: &str = "replica";
@@ -19,7 +19,7 @@ pub(super) const REPLICA: &str = "replica";
 #[serde(deny_unknown_fields)]
 #[allow(dead_code, reason = "the keys are known even where their adapter is left out")]
 pub(super) struct ReplicaSpec {
-    url: Location,
+    url: Sensitive,
     auth: Option<AuthSpec>,
     sink: DatabaseSpec,
     #[serde(default)]
@@ -42,7 +42,7 @@ pub(super) struct ReplicaSpec {
 #[serde(deny_unknown_fields)]
 #[allow(dead_code, reason = "the keys are known even where their adapter is left out")]
 struct DatabaseSpec {
-    url: Location,
+    url: Sensitive,
     auth: Option<AuthSpec>,
     timeouts: Option<Timeouts>,
 }

@@ -11,22 +11,22 @@ use serde::{Deserialize, Deserializer};
 
 use super::auth::AuthSpec;
 use super::database::Timeouts;
-use super::text::{Location, Names, scheme};
+use super::text::{Names, Sensitive, scheme};
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SinkSpec {
-    url: Location,
+    url: Sensitive,
     pub table: String,
 
     #[serde(default)]
-    options: BTreeMap<String, Location>,
+    options: BTreeMap<String, Sensitive>,
     partition_by: Option<Names>,
     deletion_vectors: Option<bool>,
 
     pub auth: Option<AuthSpec>,
     pub timeouts: Option<Timeouts>,
-    pub state: Option<Location>,
+    pub state: Option<Sensitive>,
     pub lease_seconds: Option<u32>,
     #[serde(default)]
     pub lookups: BTreeMap<String, Targets>,

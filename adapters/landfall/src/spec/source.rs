@@ -8,7 +8,7 @@ use landfall_core::{ColumnWatermark, DateOrder, DecimalMark, Error, Result, Sour
 use serde::Deserialize;
 
 use super::auth::AuthSpec;
-use super::text::{Cells, Location, Names};
+use super::text::{Cells, Names, Sensitive};
 use super::{Project, Spec};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -31,7 +31,7 @@ pub(super) enum Kind {
 pub(super) struct SourceSpec {
     #[serde(rename = "type")]
     pub kind: Kind,
-    pub url: Location,
+    pub url: Sensitive,
 
     pub select: Option<Names>,
     #[serde(default)]
@@ -45,10 +45,10 @@ pub(super) struct SourceSpec {
     pub unpivot: Option<UnpivotSpec>,
 
     #[serde(default)]
-    pub options: BTreeMap<String, Location>,
+    pub options: BTreeMap<String, Sensitive>,
     pub library: Option<String>,
     pub folder: Option<String>,
-    pub graph_url: Option<Location>,
+    pub graph_url: Option<Sensitive>,
     pub as_of: Option<String>,
     pub subfolders: Option<bool>,
     pub include: Option<Names>,

@@ -8,7 +8,7 @@ use landfall_core::{Error, Result};
 use object_store::ObjectStore;
 use url::Url;
 
-use super::text::{Location, scheme};
+use super::text::{Sensitive, scheme};
 
 pub(super) enum Place {
     Local(PathBuf),
@@ -17,7 +17,7 @@ pub(super) enum Place {
 }
 
 /// The settings of a store, by the names that `object_store` gives them.
-pub(super) type Options = BTreeMap<String, Location>;
+pub(super) type Options = BTreeMap<String, Sensitive>;
 
 pub(super) fn is_azure(url: &str) -> bool {
     let is_storage = |url: Url| url.host_str().is_some_and(|host| host.contains(".blob.") || host.contains(".dfs."));

@@ -61,15 +61,15 @@ impl Cells {
 
 /// A URL, path or credential, which may hold a password or `${NAME}`.
 #[derive(Clone, Default, Deserialize)]
-pub(super) struct Location(String);
+pub(super) struct Sensitive(String);
 
-impl fmt::Debug for Location {
+impl fmt::Debug for Sensitive {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Location(..)")
+        f.write_str("Sensitive(..)")
     }
 }
 
-impl Location {
+impl Sensitive {
     /// The text, with its variables replaced. Between `://` and `@` they are escaped, so that a password can hold any
     /// character.
     pub(super) fn expand(&self) -> Result<String> {

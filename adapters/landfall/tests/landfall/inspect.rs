@@ -80,3 +80,16 @@ async fn an_empty_folder_is_an_error_and_an_error_cell_leaves_its_columns_type()
     let inspection = landfall::inspect(site.path("drop")).await.unwrap();
     assert_eq!((inspection.report.rejected, inspection.columns[1].ty), (1, landfall::Type::Integer));
 }
+
+#[tokio::test]
+async fn the_lines_of_an_order_are_no_versions_and_monthly_amounts_no_snapshots() {
+    let site = Site::new("", APPEND);
+    site.put("a.csv", "order_id,line,modified\n1,1,2025-03-01\n1,2,2025-03-02\n2,1,2025-03-01\n");
+    let (inspection, report, _) = proposed(&site, "drop", "line").await;
+    assert_eq!((&inspection.keys[0][..], report.inserted), (&["order_id".to_string(), "line".into()][..], 3));
+
+    let site = Site::new("", APPEND);
+    site.put("2025-01.csv", "Code,Name,Spend\nA,Ant,1.50\nB,Bee,2.50\n");
+    site.put("2025-02.csv", "Code,Name,Spend\nA,Ant,3.50\nB,Bee,4.50\n");
+    assert_eq!(proposed(&site, "drop", "Spend").await.2.len(), 4);
+}

@@ -141,3 +141,27 @@ async fn an_export_keeps_a_file_private() {
     landfall::export(&site.pipeline(), site.path("out.csv")).await.unwrap();
     assert_eq!(std::fs::metadata(site.path("out.csv")).unwrap().permissions().mode() & 0o777, 0o600);
 }
+
+#[tokio::test]
+async fn keys_that_have_lost_their_zeros_are_no_new_keys() {
+    let files = ["id,n\n0580,a\n1200,b", "id,n\n580,c\n1200,d"];
+    for [first, second] in [files, [files[1], files[0]]] {
+        let site = Site::new("", BY_ID);
+        site.put("a.csv", first).run().await;
+        assert_eq!(site.put("b.csv", "id,n\n1300,e").loaded("id").await.len(), 3);
+        assert_says(&site.put("c.csv", second).refusal().await, "leading zeros in only some files");
+    }
+}
+
+#[tokio::test]
+async fn a_merged_header_leaves_a_first_row_with_gaps_alone() {
+    let mut sheet = sheet("One", &["note", "|5|6", "b|7|8", "c|9|10"]);
+    sheet.merge_range(0, 1, 0, 2, "size", &Default::default()).unwrap();
+    assert_eq!(Site::new("", APPEND).put("a.xlsx", book([sheet])).loaded("size").await, ["5", "7", "9"]);
+}
+
+#[tokio::test]
+async fn a_table_in_a_first_cell_is_its_text() {
+    let page = "<table><tr><th>name<th>id<tr><td><table><tr><td>Ada<td>King</table><td>1<tr><td>Bo<td>2</table>";
+    assert_eq!(Site::new("", BY_ID).put("a.xls", page).loaded("id,name").await, ["1,Ada King", "2,Bo"]);
+}

@@ -34,6 +34,11 @@ impl Site {
 
     /// Adds a file that was finished a minute ago.
     pub(crate) fn put(&self, name: &str, bytes: impl AsRef<[u8]>) -> &Self {
+        self.put_aged(name, 1, bytes)
+    }
+
+    /// The same, so many minutes ago.
+    pub(crate) fn put_aged(&self, name: &str, minutes: u64, bytes: impl AsRef<[u8]>) -> &Self {
         let path = self.path("drop").join(name);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(&path, bytes).unwrap();
@@ -41,7 +46,7 @@ impl Site {
             .write(true)
             .open(path)
             .unwrap()
-            .set_modified(SystemTime::now() - Duration::from_secs(60))
+            .set_modified(SystemTime::now() - Duration::from_mins(minutes))
             .unwrap();
         self
     }

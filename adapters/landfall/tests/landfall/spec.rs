@@ -57,3 +57,15 @@ fn no_message_shows_a_password() {
     assert!(!Spec::from_toml("sink = 'postgres://u:hunter2@h'").unwrap_err().to_string().contains("hunter2"));
     assert!(!format!("{:?}", Spec::from_toml(&SPEC.replace("contacts.db", "hunter2")).unwrap()).contains("hunter2"));
 }
+
+#[test]
+fn a_password_of_the_wrong_type_is_not_shown() {
+    let error = landfall::Spec::from_toml("name = 'n'\nsource.auth.password = 83749201").unwrap_err();
+    assert_eq!(error.to_string(), "line 2: expected a string, found an integer");
+}
+
+#[tokio::test]
+async fn a_variable_is_replaced_under_a_header_that_is_named_as_a_location_is() {
+    let site = crate::site::Site::new("skip_when = { state = '${CARGO_PKG_NAME}' }", crate::site::BY_ID);
+    assert_eq!(site.put("a.csv", "id,state\n1,landfall\n2,TX").loaded("id").await, ["2"]);
+}

@@ -5,16 +5,12 @@ use std::ops::Range;
 use landfall_core::{Change, ColumnDef, Error, ErrorKind, Part, RefusedRow, Result, Table, Type, Values};
 use polars::prelude::DataFrame;
 
+use super::refusals::{CHANGES, Refusal};
 use super::transaction::Stage;
 use super::{Blame, Dialect, Failure, Grain, Native, ServerTransaction};
 use crate::blocking;
 use crate::frames::{index_order, names_of};
 
-/// A row of one change, and why it is refused.
-pub(super) type Refusal = (usize, Blame);
-
-/// The savepoint before all the changes of one call.
-pub(super) const CHANGES: &str = "changes";
 const ATTEMPT: &str = "attempt";
 
 fn blame(native: &Native, reason: String) -> Blame {

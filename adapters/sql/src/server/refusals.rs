@@ -5,9 +5,14 @@ use std::ops::Range;
 
 use landfall_core::{Change, Result, Table};
 
-use super::apply::{CHANGES, Refusal};
 use super::transaction::Stage;
 use super::{Blame, Failure, ServerTransaction};
+
+/// A row of one change, and why it is refused.
+pub(super) type Refusal = (usize, Blame);
+
+/// The savepoint before all the changes of one call.
+pub(super) const CHANGES: &str = "changes";
 
 /// The halves of a range, in the order of a stack.
 fn halves(rows: Range<usize>) -> [Range<usize>; 2] {

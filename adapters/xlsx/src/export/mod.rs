@@ -12,7 +12,7 @@ use polars::io::parquet::write::BatchedWriter;
 use polars::prelude::{DataFrame, ParquetCompression, ParquetWriter};
 use serde::Serialize;
 
-use self::text::Text;
+use self::text::Csv;
 use self::workbook::Sheets;
 
 /// What [`export`] wrote.
@@ -50,7 +50,7 @@ type Open = fn(File, &DataFrame) -> Result<Box<dyn Output>>;
 
 fn opener(path: &Path) -> Result<Open> {
     Ok(match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-        Some("csv") => |file, _| Ok(Box::new(Text::new(file))),
+        Some("csv") => |file, _| Ok(Box::new(Csv::new(file))),
         Some("xlsx") => |file, _| Ok(Box::new(Sheets::new(file))),
         Some("parquet") => |file, rows| {
             let writer = ParquetWriter::new(file).with_compression(ParquetCompression::Snappy);
@@ -67,6 +67,9 @@ pub async fn export(pipeline: &Pipeline, path: impl AsRef<Path>) -> Result<Expor
     let (path, workers) = (path.as_ref(), Workers::default());
     let at_path = |error: Error| error.at(path.display());
     let open = opener(path).map_err(at_path)?;
+    if pipeline.would_read(path) {
+        return Err(at_path(Error::config("the next run would load it; export to another folder, or `exclude` it")));
+    }
     let mut frames = pipeline.current().frames();
     let mut rows = frames.try_next().await?.unwrap_or_default();
     let mut builder = tempfile::Builder::new();

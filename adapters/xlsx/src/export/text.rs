@@ -7,7 +7,7 @@ use polars::prelude::DataFrame;
 
 use super::{Exported, Output, unwritable};
 
-pub(super) struct Text {
+pub(super) struct Csv {
     writer: csv::Writer<File>,
     has_header: bool,
     spelling: String,
@@ -20,7 +20,7 @@ fn is_formula(text: &str) -> bool {
     text.starts_with(['=', '@']) || (text.starts_with(['+', '-']) && !is_figure())
 }
 
-impl Text {
+impl Csv {
     pub(super) fn new(file: File) -> Self {
         Self { writer: csv::Writer::from_writer(file), has_header: false, spelling: String::new() }
     }
@@ -39,7 +39,7 @@ impl Text {
     }
 }
 
-impl Output for Text {
+impl Output for Csv {
     fn add(&mut self, rows: &DataFrame, exported: &mut Exported) -> Result<()> {
         if !std::mem::replace(&mut self.has_header, true) {
             let names = rows.columns().iter().map(|column| Value::Text(column.name()));

@@ -23,7 +23,7 @@ pub(super) struct Sheets {
     row: u32,
 }
 
-enum Cell {
+enum ExportedCell {
     Number(f64),
     Moment(f64, usize),
     Boolean(bool),
@@ -32,27 +32,27 @@ enum Cell {
 
 const MOMENTS: [&str; 4] = ["yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss", "yyyy-mm-dd hh:mm:ss.000", "[hh]:mm:ss"];
 
-fn cell(value: Value<'_>) -> Cell {
+fn cell(value: Value<'_>) -> ExportedCell {
     let days = |micros: i64| micros as f64 / DAY as f64;
     match value {
-        Value::Boolean(truth) => Cell::Boolean(truth),
-        Value::Float(number) if number.is_finite() => Cell::Number(number),
+        Value::Boolean(truth) => ExportedCell::Boolean(truth),
+        Value::Float(number) if number.is_finite() => ExportedCell::Number(number),
         Value::Integer(_) | Value::Decimal(..) => {
             let spelling = value.to_string();
             let digits = spelling.trim_start_matches(['-', '0', '.']).bytes().filter(u8::is_ascii_digit).count();
             match value.convert(Type::Float) {
-                Some(Value::Float(number)) if digits <= 15 => Cell::Number(number),
-                _ => Cell::Text,
+                Some(Value::Float(number)) if digits <= 15 => ExportedCell::Number(number),
+                _ => ExportedCell::Text,
             }
         }
-        Value::Date(day) if DAYS.contains(&day.into()) => Cell::Moment((i64::from(day) + EPOCH) as f64, 0),
+        Value::Date(day) if DAYS.contains(&day.into()) => ExportedCell::Moment((i64::from(day) + EPOCH) as f64, 0),
         Value::Timestamp(micros) if DAYS.contains(&micros.div_euclid(DAY)) && micros % 1000 == 0 => {
-            Cell::Moment(days(micros + EPOCH * DAY), if micros % 1_000_000 == 0 { 1 } else { 2 })
+            ExportedCell::Moment(days(micros + EPOCH * DAY), if micros % 1_000_000 == 0 { 1 } else { 2 })
         }
         Value::Time(micros) | Value::Duration(micros) if micros >= 0 && micros % 1_000_000 == 0 => {
-            Cell::Moment(days(micros), 3)
+            ExportedCell::Moment(days(micros), 3)
         }
-        _ => Cell::Text,
+        _ => ExportedCell::Text,
     }
 }
 
@@ -92,10 +92,12 @@ impl Output for Sheets {
             let values = (0..).zip(columns.iter().map(|values| values.get(row)));
             for (at, value) in values.filter(|(_, value)| *value != Value::Null) {
                 let written = match cell(value) {
-                    Cell::Number(number) => sheet.write_number(line, at, number),
-                    Cell::Moment(days, format) => sheet.write_number_with_format(line, at, days, &moments[format]),
-                    Cell::Boolean(truth) => sheet.write_boolean(line, at, truth),
-                    Cell::Text => sheet.write_string_with_format(line, at, value.to_string(), &text),
+                    ExportedCell::Number(number) => sheet.write_number(line, at, number),
+                    ExportedCell::Moment(days, format) => {
+                        sheet.write_number_with_format(line, at, days, &moments[format])
+                    }
+                    ExportedCell::Boolean(truth) => sheet.write_boolean(line, at, truth),
+                    ExportedCell::Text => sheet.write_string_with_format(line, at, value.to_string(), &text),
                 };
                 written.map_err(|cause| {
                     let place = cell_address(at.into(), u64::from(line) + 1);

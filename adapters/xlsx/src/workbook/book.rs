@@ -7,21 +7,14 @@ use calamine::{Data, DataRef, Dimensions, Ods, Reader, SheetType, SheetVisible, 
 use landfall_core::{Error, Result};
 use zip::ZipArchive;
 
-use super::grid::{Grid, NO_RESULT};
+use super::grid::{Grid, NO_RESULT, Sheet};
 use super::tables::{self, ExcelTable};
 use super::unfold::{self, OdsSheet};
-use super::{COMPOUND_FILE, html, xml};
+use super::{COMPOUND_FILE, damaged, html, xml};
 use crate::Limits;
 
 /// The bytes that the library and the grid take for each place between the corners of an xls sheet.
 const XLS_CELL_SIZE: u64 = 96;
-
-/// A sheet that has been read.
-pub(super) struct Sheet {
-    pub name: String,
-    pub is_visible: bool,
-    pub grid: Grid,
-}
 
 enum Source {
     Library(Box<Sheets<Cursor<Bytes>>>),
@@ -38,10 +31,6 @@ pub(crate) struct Book {
     pub(super) tables: Vec<ExcelTable>,
     /// Whether it has Excel tables whose ranges are not known.
     pub(super) has_unread_tables: bool,
-}
-
-pub(super) fn damaged(cause: impl std::error::Error + Send + Sync + 'static) -> Error {
-    Error::input("it is damaged, or is still being written").caused_by(cause.to_string())
 }
 
 fn protected() -> Error {

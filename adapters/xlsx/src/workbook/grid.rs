@@ -9,6 +9,13 @@ use landfall_core::{DAY, Error, Result, Type, Value};
 use super::Area;
 use crate::Limits;
 
+/// A sheet that has been read.
+pub(super) struct Sheet {
+    pub name: String,
+    pub is_visible: bool,
+    pub grid: Grid,
+}
+
 #[derive(Debug, Clone, Copy)]
 enum Content {
     Text { start: u32, length: u32 },

@@ -19,6 +19,10 @@ pub(super) fn text(value: Value<'_>) -> String {
     }
 }
 
+fn is_amount(value: Value<'_>) -> bool {
+    value.as_figure()[0].is_some_and(|figure| figure.fract() != 0.0 || !(1900.0..2100.0).contains(&figure))
+}
+
 struct Heading<'a> {
     grid: &'a Grid,
     columns: RangeInclusive<u32>,
@@ -58,7 +62,12 @@ impl Heading<'_> {
         let all_words = |row| self.cells(row).iter().all(|cell| is_word(&self.grid.value(cell)));
         match single.is_empty() {
             true => all_words(row + 1) && !all_words(row.saturating_add(2)),
-            false => single.iter().all(|cell| spans_down(cell) || self.grid.cell(row + 1, cell.column).is_none()),
+            false if single.iter().all(|cell| spans_down(cell)) => true,
+            // A first row of data can have gaps too, but figures other than years head no columns.
+            false => {
+                single.iter().all(|cell| self.grid.cell(row + 1, cell.column).is_none())
+                    && !self.cells(row + 1).iter().any(|cell| is_amount(self.grid.value(cell)))
+            }
         }
     }
 

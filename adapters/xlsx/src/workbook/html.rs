@@ -4,12 +4,11 @@ use calamine::DataRef;
 use html5gum::{DefaultEmitter, StartTag, Token, Tokenizer};
 use landfall_core::{Error, Result};
 
-use super::book::Sheet;
-use super::grid::Grid;
+use super::grid::{Grid, Sheet};
 use crate::Limits;
 
 /// The cell being read.
-struct Cell {
+struct OpenCell {
     position: (u32, u32),
     text: String,
     /// The whole value of a number that Excel shows rounded.
@@ -25,12 +24,14 @@ struct Page {
     next_column: u32,
     /// For each column, the first row that no cell from above spans.
     free_from: Vec<u32>,
-    cell: Option<Cell>,
+    cell: Option<OpenCell>,
     /// The cells of the row being read, which are placed when it ends.
-    row: Vec<Cell>,
+    row: Vec<OpenCell>,
     /// The sheet's first row of header cells, and whether the table being read has had a row yet.
     header: Option<Vec<String>>,
     is_first_row: bool,
+    /// Whether that table has had a row with several filled cells.
+    has_wide_row: bool,
     open_tables: usize,
     /// How many of those are inside a cell of a row of data, and only give it their text.
     inner_tables: usize,
@@ -47,6 +48,11 @@ impl Page {
         }
     }
 
+    /// Whether the cell being read is in a row of data, and not one that lays out the page.
+    fn is_in_data(&self) -> bool {
+        self.cell.is_some() && (!self.row.is_empty() || self.has_wide_row)
+    }
+
     fn end_cell(&mut self) {
         if let Some(mut cell) = self.cell.take() {
             let lines: Vec<_> =
@@ -61,6 +67,7 @@ impl Page {
     fn end_row(&mut self) -> Result<()> {
         self.end_cell();
         let row = std::mem::take(&mut self.row);
+        self.has_wide_row |= row.len() > 1;
         // A table with other headers is another table. One with the same goes on, as after a page break.
         if std::mem::take(&mut self.is_first_row) && row.len() > 1 && row.iter().all(|cell| cell.is_header) {
             let header: Vec<_> = row.iter().map(|cell| cell.text.clone()).collect();
@@ -101,7 +108,7 @@ impl Page {
         self.limits.check_columns(position.1 as usize + 1)?;
         self.free_from.resize(self.free_from.len().max(self.next_column as usize), 0);
         self.free_from[position.1 as usize..self.next_column as usize].fill(row.saturating_add(rows));
-        self.cell = Some(Cell {
+        self.cell = Some(OpenCell {
             position,
             text: String::new(),
             number: attribute(tag, "x:num"),
@@ -112,9 +119,7 @@ impl Page {
 
     fn start(&mut self, tag: &StartTag<()>) -> Result<()> {
         match &tag.name[..] {
-            b"table" if self.inner_tables > 0 || (self.cell.is_some() && !self.row.is_empty()) => {
-                self.inner_tables += 1
-            }
+            b"table" if self.inner_tables > 0 || self.is_in_data() => self.inner_tables += 1,
             b"br" | b"p" | b"div" | b"li" => self.write("\n"),
             _ if self.inner_tables > 0 => self.write(" "),
             b"table" => {
@@ -122,6 +127,7 @@ impl Page {
                 self.free_from.clear();
                 self.next_column = 0;
                 self.is_first_row = true;
+                self.has_wide_row = false;
                 self.open_tables += 1;
             }
             b"tr" => self.start_row()?,
@@ -137,6 +143,7 @@ impl Page {
             b"table" => {
                 self.start_row()?;
                 self.open_tables = self.open_tables.saturating_sub(1);
+                self.has_wide_row = false;
             }
             b"td" | b"th" if self.inner_tables == 0 => self.end_cell(),
             _ => {}
@@ -157,6 +164,7 @@ pub(super) fn read(markup: &str, limits: Limits) -> Result<Vec<Sheet>> {
         row: Vec::new(),
         header: None,
         is_first_row: false,
+        has_wide_row: false,
         open_tables: 0,
         inner_tables: 0,
     };

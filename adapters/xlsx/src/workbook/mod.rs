@@ -25,6 +25,10 @@ use crate::{Batches, Header, ReadOptions};
 /// How an xls file, or an encrypted workbook of any format, starts.
 pub(crate) const COMPOUND_FILE: &[u8] = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1";
 
+fn damaged(cause: impl std::error::Error + Send + Sync + 'static) -> Error {
+    Error::input("it is damaged, or is still being written").caused_by(cause.to_string())
+}
+
 pub(crate) fn read(mut book: Book, options: &ReadOptions, needed: &Needed) -> Result<Batches> {
     let mut blocks = match &options.table {
         Some(name) => vec![named_table(&mut book, name, needed)?],

@@ -8,7 +8,7 @@ use memchr::memmem;
 use quick_xml::events::Event;
 use zip::ZipArchive;
 
-use super::book::damaged;
+use super::damaged;
 use super::grid::CELL_SIZE;
 use super::xml::attribute;
 use crate::Limits;

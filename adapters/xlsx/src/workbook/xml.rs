@@ -5,8 +5,8 @@ use landfall_core::{Error, Result};
 use quick_xml::XmlVersion;
 use quick_xml::events::{BytesStart, Event};
 
-use super::book::{Sheet, damaged};
-use super::grid::{Grid, NO_RESULT};
+use super::damaged;
+use super::grid::{Grid, NO_RESULT, Sheet};
 use crate::Limits;
 
 /// The attribute with this name, in any namespace.
@@ -18,7 +18,7 @@ pub(super) fn attribute(element: &BytesStart<'_>, name: &str) -> Option<String> 
 
 /// The cell being read.
 #[derive(Default)]
-struct Cell {
+struct OpenCell {
     position: (u32, u32),
     has_formula: bool,
     /// Its type, once its data has begun.
@@ -26,7 +26,7 @@ struct Cell {
     text: String,
 }
 
-impl Cell {
+impl OpenCell {
     fn push_to(self, grid: &mut Grid) -> Result<()> {
         let Self { position, text, .. } = self;
         let value = match self.kind.as_deref() {
@@ -46,7 +46,7 @@ impl Cell {
 pub(super) fn read(markup: &str, limits: Limits) -> Result<Vec<Sheet>> {
     let mut xml = quick_xml::Reader::from_str(markup);
     xml.config_mut().expand_empty_elements = true;
-    let (mut sheets, mut cell) = (Vec::<Sheet>::new(), Cell::default());
+    let (mut sheets, mut cell) = (Vec::<Sheet>::new(), OpenCell::default());
     let (mut row, mut next_row, mut next_column, mut in_data) = (0, 0, 0, false);
     loop {
         match (xml.read_event().map_err(damaged)?, sheets.last_mut()) {
@@ -73,8 +73,11 @@ pub(super) fn read(markup: &str, limits: Limits) -> Result<Vec<Sheet>> {
                         let more = (number("MergeDown").unwrap_or(0), number("MergeAcross").unwrap_or(0));
                         sheet.grid.merge(position, more)?;
                         next_column = position.1.saturating_add(more.1).saturating_add(1);
-                        cell =
-                            Cell { position, has_formula: attribute(&element, "Formula").is_some(), ..Cell::default() };
+                        cell = OpenCell {
+                            position,
+                            has_formula: attribute(&element, "Formula").is_some(),
+                            ..OpenCell::default()
+                        };
                     }
                     ("Data", _) => {
                         cell.kind = attribute(&element, "Type");

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use chrono::TimeDelta;
 use polars::prelude::DataFrame;
 
-use self::pick::{Loads, Picker, data_of, key_parts};
+use self::pick::{Loads, Picker, key_parts};
 use self::read::{Holding, batches};
 use super::Pipeline;
 use crate::journal::Kind;
@@ -41,9 +41,10 @@ impl Pipeline {
 
     /// The data columns of the rows that were inserted or changed after this load. They must fit in memory.
     pub async fn changed_since(&self, load_id: i64) -> Result<DataFrame> {
-        self.check_has_changes(&self.open().await?.1)?;
+        let schema = self.open().await?.1;
+        self.check_has_changes(&schema)?;
         let changed = move |rows| frames::filter(&rows, Loads(load_id, i64::MAX).wrote(&rows)?.into_iter().collect());
-        data_of(&self.read_where(Part::Rows, changed).await?)
+        frames::select_present(&schema.unflagged(self.read_where(Part::Rows, changed).await?)?, schema.data_names())
     }
 
     fn check_has_changes(&self, schema: &Schema) -> Result<()> {
@@ -106,6 +107,12 @@ impl Source for Chained {
             return Ok(listing);
         }
         let (name, now) = (self.upstream.name(), (self.upstream.0.tuning.clock.0)());
+        let was_rebuilt = (1..rebuilt_in).contains(&loads.0);
+        if was_rebuilt && request.appends {
+            return Err(Error::config(format!(
+                "pipeline {name:?} was rebuilt, so `append` would add its rows again; rebuild this one too"
+            )));
+        }
         let ignores_tidying = schema.is_mirror() && !self.deletes;
         let picker = Picker::new(&schema, store.all().await?, request, loads, ignores_tidying)?;
         let passes_deletes = self.deletes && schema.shape.layout().keeps_latest();
@@ -115,7 +122,7 @@ impl Source for Chained {
             listing.extracts.push(Extract { origin, batches });
         }
         let mut notes = Vec::new();
-        if self.deletes && (1..rebuilt_in).contains(&loads.0) {
+        if self.deletes && was_rebuilt {
             notes.push("it was rebuilt, and rows that the rebuild dropped are not deleted here".into());
         }
         // An undo brings older versions back, which would lose here.

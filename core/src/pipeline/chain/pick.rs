@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hashbrown::HashMap;
 use polars::prelude::DataFrame;
 
-use crate::names::{FILE, LOAD_ID, fold, is_reserved, same};
+use crate::names::{FILE, LOAD_ID, fold, same};
 use crate::store::records::FileRow;
 use crate::store::schema::Schema;
 use crate::{Error, Request, Result, Value, Values, frames};
@@ -19,10 +19,6 @@ impl Loads {
         let ids = frames::column(rows, LOAD_ID)?.i64()?;
         Ok(ids.iter().map(|id| id.is_some_and(|id| id > self.0 && id <= self.1)).collect())
     }
-}
-
-pub(super) fn data_of(rows: &DataFrame) -> Result<DataFrame> {
-    frames::select(rows, frames::names_of(rows).into_iter().filter(|name| !is_reserved(name)))
 }
 
 /// The headers that each part of the next pipeline's key may have.
@@ -39,6 +35,8 @@ struct File {
 
 pub(super) struct Picker {
     loads: Loads,
+    /// The data columns.
+    names: Vec<String>,
     files: HashMap<String, File>,
     /// Whether a row that only wins because another's file has gone is no change.
     pub ignores_tidying: bool,
@@ -52,14 +50,16 @@ impl Picker {
         loads: Loads,
         ignores_tidying: bool,
     ) -> Result<Self> {
-        let names: Vec<_> = schema.table().names().into_iter().filter(|name| !is_reserved(name)).collect();
+        let names = schema.data_names();
+        // Any other table has merged a row with the one before it, so an empty cell is what the next must have too.
+        let keeps_rows_apart = schema.is_mirror() || !schema.shape.layout().is_keyed;
         let column =
             |headers: &Vec<String>| names.iter().find(|name| headers.iter().any(|header| same(header, name))).cloned();
         let needed: Vec<_> = request.needed.iter().filter_map(column).collect();
         let optional: Vec<_> = names
             .iter()
             .enumerate()
-            .filter(|(_, name)| !needed.contains(name))
+            .filter(|(_, name)| keeps_rows_apart && !needed.contains(name))
             .map(|(at, name)| (at, fold(name)))
             .collect();
         let file = |FileRow { path, columns, first_load_id, gone, .. }| {
@@ -76,7 +76,7 @@ impl Picker {
         };
         ledger.sort_by_key(|file| (!file.gone, file.load_id));
         let files = ledger.into_iter().map(file).collect::<Result<_>>()?;
-        Ok(Self { loads, files, ignores_tidying })
+        Ok(Self { loads, names, files, ignores_tidying })
     }
 
     /// Those of some earlier rows whose files have gone.
@@ -90,7 +90,7 @@ impl Picker {
     /// The wanted rows, in frames by their columns. A cell that is empty only because its file lacked the column is
     /// left out, or it would clear a value. There is one frame even for no rows.
     pub(super) fn pick(&self, rows: &DataFrame) -> Result<Vec<DataFrame>> {
-        let (data, paths) = (data_of(rows)?, frames::column(rows, FILE)?.str()?);
+        let (data, paths) = (frames::select_present(rows, &self.names)?, frames::column(rows, FILE)?.str()?);
         if rows.height() == 0 {
             return Ok(vec![data]);
         }

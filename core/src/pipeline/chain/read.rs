@@ -70,10 +70,8 @@ impl Feed {
             for index in 0.. {
                 let Some(range) = excerpt.range(&mut store, index).await? else { break };
                 if part == Part::Tombstones {
-                    self.send_picked(vec![
-                        key_columns(&without_keys(&range.keys, &range.now.rows)?, &schema)?.drop(KEY)?,
-                    ])
-                    .await?;
+                    let deleted = without_keys(&range.keys, &schema.unflagged(range.now.rows.clone())?)?;
+                    self.send_picked(vec![key_columns(&deleted, &schema)?.drop(KEY)?]).await?;
                     continue;
                 }
                 let rows = range.now.rows.clone();
@@ -129,7 +127,7 @@ impl Feed {
     async fn send(&mut self, rows: DataFrame, schema: &Arc<Schema>) -> Result<()> {
         let (holding, loads, schema) = (self.holding.clone(), self.loads, schema.clone());
         let pick = move || match holding {
-            Holding::Rows(picker) => picker.pick(&rows),
+            Holding::Rows(picker) => picker.pick(&schema.unflagged(rows)?),
             Holding::DeletedKeys => {
                 let written = frames::filter(&rows, loads.wrote(&rows)?.into_iter().collect())?;
                 Ok(vec![key_columns(&written, &schema)?.drop(KEY)?])
