@@ -1,8 +1,10 @@
 //! Tasks in processes of this machine.
 
 use std::process::Stdio;
+use std::time::Duration;
 
 use async_trait::async_trait;
+use backon::{ConstantBuilder, Retryable};
 use futures::{StreamExt, TryStreamExt, stream};
 use landfall_core::cluster::Executor;
 use landfall_core::{Error, Result};
@@ -61,12 +63,8 @@ impl Processes {
     }
 
     async fn receipt(&self, task: String) -> Result<String> {
-        for _ in 1..ATTEMPTS {
-            if let Ok(receipt) = self.attempt(&task).await {
-                return Ok(receipt);
-            }
-        }
-        self.attempt(&task).await
+        let at_once = ConstantBuilder::new().with_delay(Duration::ZERO).with_max_times(ATTEMPTS - 1);
+        (|| self.attempt(&task)).retry(at_once).sleep(tokio::time::sleep).await
     }
 }
 
