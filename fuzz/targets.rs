@@ -4,6 +4,8 @@ use std::io::Cursor;
 
 use landfall::{Database, Limits, ReadOptions, Type, Value};
 
+const PASSWORD: &str = "hunter2hunter2";
+
 /// Gives some bytes to a target. Each has a folder of that name in `seeds`.
 ///
 /// # Panics
@@ -16,7 +18,8 @@ pub fn run(target: &str, bytes: &[u8]) {
         "markup" => file("a.xls", bytes),
         "json" => file("a.json", bytes),
         "values" => value(&text()),
-        "connections" => connection(&text()),
+        "mssql" => connection(Database::mssql, &text(), format!("Password={PASSWORD};")),
+        "postgres" => connection(Database::postgres, &text(), format!("postgres://ada:{PASSWORD}@")),
         _ => panic!("there is no target {target:?}"),
     }
 }
@@ -45,13 +48,10 @@ fn value(text: &str) {
     _ = (Value::Text(text).as_figure(), Value::Text(text).is_temporal(), Value::of_iso_duration(text));
 }
 
-/// Neither parser connects. What they say of a string never has its password.
-fn connection(text: &str) {
-    const PASSWORD: &str = "hunter2hunter2";
-    _ = (Database::mssql(text), Database::postgres(text));
-    let of_mssql = Database::mssql(&format!("Password={PASSWORD};{text}"));
-    let of_postgres = Database::postgres(&format!("postgres://ada:{PASSWORD}@{text}"));
-    assert!(text.contains(PASSWORD) || !format!("{of_mssql:?} {of_postgres:?}").contains(PASSWORD));
+/// Neither parser connects. What they say of a string never has the password in its `start`.
+fn connection(parse: fn(&str) -> landfall::Result<Database>, text: &str, start: String) {
+    _ = parse(text);
+    assert!(text.contains(PASSWORD) || !format!("{:?}", parse(&(start + text))).contains(PASSWORD));
 }
 
 #[cfg(test)]
@@ -59,7 +59,7 @@ mod tests {
     #[test]
     fn every_seed_and_finding_passes() {
         let targets: Vec<_> = std::fs::read_dir("seeds").unwrap().map(Result::unwrap).collect();
-        assert_eq!(targets.len(), 5);
+        assert_eq!(targets.len(), 6);
         for target in targets {
             for seed in target.path().read_dir().unwrap() {
                 super::run(target.file_name().to_str().unwrap(), &std::fs::read(seed.unwrap().path()).unwrap());
