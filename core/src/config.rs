@@ -207,6 +207,12 @@ impl Config {
         digest::of_texts([&*self.settings()])
     }
 
+    /// A digest of the settings that make its keys.
+    pub(crate) fn key_settings(&self) -> String {
+        let parts: Vec<_> = self.shape.key.iter().map(|part| self.stager.key_settings(part)).collect();
+        digest::of_texts(parts.iter().map(String::as_str))
+    }
+
     /// The name of its ledger. Deliveries have one of their own, as no listing shows them.
     pub(crate) fn ledger_name(&self) -> String {
         if self.delivered.is_some() { self.deliveries() } else { self.name.clone() }

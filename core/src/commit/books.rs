@@ -76,6 +76,7 @@ impl OpenTable {
             if origin.etag().is_none() {
                 checkpoint.last_read = coverage.is_feed().then_some(origin.as_of).or(checkpoint.last_read);
                 checkpoint.settings = Some(ledger.settings.clone());
+                checkpoint.key_settings = Some(config.key_settings());
                 checkpoint.keys_scanned.get_or_insert(origin.as_of);
             } else if is_timed && !config.trusts_time(origin) {
                 report.notes.push("versions came from the files' modified times; `latest_by` or `as_of` makes them independent of when a file was saved".into());

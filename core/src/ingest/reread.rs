@@ -11,14 +11,12 @@ use super::identity::refresh;
 use super::read::{Likeness, ReadExtract};
 use super::recognise::Recogniser;
 use crate::names::fold;
+use crate::plan::accept_settings;
 use crate::stage::digest::hex;
 use crate::stage::learn;
 use crate::store::records::FileRow;
 use crate::value::Inferred;
-use crate::{Code, Error, Result, Snapshot, Type};
-
-/// The name in `accept` that leaves the stored rows as they are.
-const SETTINGS: &str = "(settings)";
+use crate::{Result, Snapshot, Type};
 
 impl ReadExtract {
     /// Whether a digest is as it was, with or without the rows that were rejected then.
@@ -44,12 +42,7 @@ impl Recogniser<'_> {
     pub(crate) fn reread(&mut self, reads: Vec<ReadExtract>) -> Result<Vec<ReadExtract>> {
         let obstacle = self.obstacle(&reads);
         if let Some(obstacle) = &obstacle {
-            if !self.context.config.accepts(SETTINGS, &self.recorded.checkpoint) {
-                return Err(Error::config(format!(
-                    "the settings have changed, and the stored rows cannot be corrected: {obstacle}. A rebuild would load the files that are there now, and first list what it would lose. To leave the stored rows as they are, put {SETTINGS:?} in `accept`"
-                )).coded(Code::SettingsChanged));
-            }
-            self.recorded.checkpoint.accepted.push(SETTINGS.into());
+            accept_settings(&self.context.config, &mut self.recorded.checkpoint, obstacle)?;
         }
         let gone: Vec<_> =
             self.recorded.ledger.files().filter(|file| file.gone && self.has_old_settings(file)).cloned().collect();

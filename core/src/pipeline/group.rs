@@ -17,7 +17,7 @@ use crate::names::KEY;
 use crate::partition::Partitioner;
 use crate::plan::Coverage;
 use crate::spill::{Layout, Parcel, PooledFrame};
-use crate::{Code, Outcomes, Report, Result, Rules, frames};
+use crate::{Code, Report, Result, Rules, frames};
 
 /// Extracts that are merged together.
 pub(super) struct Group {
@@ -216,11 +216,6 @@ async fn fails_trial(table: &mut OpenTable, merge: &Merge, work: &[Work]) -> Res
     let (schema, [extract]) = (&merge.staged.schema, &merge.staged.extracts[..]) else { return Ok(None) };
     let Some(trial) = &extract.read.trial else { return Ok(None) };
     let layout = schema.shape.layout();
-    let outcomes = if layout.is_keyed && schema.table() != table.recorded.schema.table() {
-        // Rows that need other columns than the table has are not its rows.
-        Outcomes { updated: 1, ..Outcomes::default() }
-    } else {
-        Merge { is_trial: true, ..merge.clone() }.run(table, work.into()).await?.report.outcomes
-    };
+    let outcomes = Merge { is_trial: true, ..merge.clone() }.run(table, work.into()).await?.report.outcomes;
     Ok(trial.refusal(layout, outcomes).map(|(code, reason)| (extract.read.origin.name.clone(), code, reason)))
 }

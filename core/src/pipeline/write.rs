@@ -145,9 +145,19 @@ impl Merge {
     }
 
     async fn try_out(&self, table: &mut OpenTable, mut loading: BoxStream<'_, Result<Loaded>>) -> Result<Written> {
+        let schema = &self.staged.schema;
+        // Rows that need other columns than the table has can only be matched by key, and are taken to differ.
+        let is_by_key = schema.shape.layout().is_keyed && schema.table() != table.recorded.schema.table();
         let mut writer = Writer::new(table, Rules { reread_from: None, ..self.basis.clone() });
-        while let Some(loaded) = loading.try_next().await? {
+        while let Some(mut loaded) = loading.try_next().await? {
+            if is_by_key {
+                loaded.steps.iter_mut().for_each(|step| step.content.clear());
+            }
             writer.try_out(loaded.steps).await?;
+        }
+        if is_by_key {
+            let outcomes = &mut writer.report.outcomes;
+            outcomes.updated += std::mem::take(&mut outcomes.unchanged);
         }
         Ok(Written { report: writer.report, ..Written::default() })
     }

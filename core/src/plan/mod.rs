@@ -4,6 +4,7 @@ mod coverage;
 mod ledger;
 mod recorded;
 mod retries;
+mod settings;
 
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ pub(crate) use self::coverage::Coverage;
 pub(crate) use self::ledger::{Headers, Ledger, Original};
 pub(crate) use self::recorded::{Recorded, check};
 pub(crate) use self::retries::{REFUSED_ROWS, Retries};
+pub(crate) use self::settings::accept_settings;
 use crate::config::{Config, Context, Delivered, Purpose};
 use crate::names::{fold, same};
 use crate::stage::digest;
@@ -156,7 +158,7 @@ async fn choose_watermark(config: &Config, recorded: &mut Recorded, report: &mut
     if let Some(column) = scope.cursor.filter(|_| config.watermark.is_none() && config.shape.snapshot.is_none()) {
         watermark = Arc::new(ColumnWatermark::new(column));
     }
-    let has_new_settings = recorded.has_new_query_settings();
+    let has_new_settings = settings::call_for_rereading(config, recorded)?;
     let checkpoint = &mut recorded.checkpoint;
     let fingerprint = scope.fingerprint.map(|text| digest::of_texts([text.as_str()]));
     let before = std::mem::replace(&mut checkpoint.fingerprint, fingerprint);

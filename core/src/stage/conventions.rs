@@ -47,6 +47,8 @@ pub(super) struct KeyDigits {
     padded: Option<i64>,
     /// That of the shortest key of the extracts that have no such zeros.
     shortest: Option<i64>,
+    /// Whether an extract has had such zeros among keys of several lengths, and so tells them apart.
+    is_mixed: bool,
 }
 
 impl KeyDigits {
@@ -54,7 +56,9 @@ impl KeyDigits {
     fn join(self, other: Self) -> Option<Self> {
         let shortest = self.shortest.into_iter().chain(other.shortest).min();
         let padded = self.padded.or(other.padded);
-        shortest.zip(padded).is_none_or(|(shortest, padded)| shortest >= padded).then_some(Self { padded, shortest })
+        let is_mixed = self.is_mixed || other.is_mixed;
+        let agree = is_mixed || shortest.zip(padded).is_none_or(|(shortest, padded)| shortest >= padded);
+        agree.then_some(Self { padded, shortest, is_mixed })
     }
 }
 
@@ -293,6 +297,7 @@ impl<'a> Findings<'a> {
         KeyDigits {
             padded: lengths.filter(|(least, most)| has_zeros && least == most).map(|(least, _)| least),
             shortest: lengths.filter(|_| !has_zeros).map(|(least, _)| least),
+            is_mixed: has_zeros && lengths.is_some_and(|(least, most)| least < most),
         }
     }
 

@@ -52,6 +52,12 @@ pub trait Stager: Debug + Send + Sync {
     /// Text that changes when its results may. Files are then read again.
     fn settings(&self) -> String;
 
+    /// Text that changes when this part of the key may get other values. A query's run then stops, as it would store
+    /// each row again under a new key.
+    fn key_settings(&self, _part: &str) -> String {
+        String::new()
+    }
+
     /// Checks the settings before any run.
     fn check(&self) -> Result<()> {
         Ok(())

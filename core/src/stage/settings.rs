@@ -217,6 +217,17 @@ impl Stager for Staging {
         }))
     }
 
+    fn key_settings(&self, part: &str) -> String {
+        let of_header = |header: &String| {
+            let ColumnRule { extract, replace, case, round, zone, from, value, lookup, .. } = self.rule_for(header);
+            settings_text(&serde_json::json!({
+                "extract": extract, "replace": replace, "case": case, "round": round,
+                "zone": zone, "from": from, "value": value, "lookup": lookup,
+            }))
+        };
+        self.spellings_of(part).iter().map(of_header).filter(|text| text != "{}").collect()
+    }
+
     fn check(&self) -> Result<()> {
         ColumnRule { years_from: self.years_from, zone: self.zone.clone(), ..ColumnRule::default() }.check()?;
         if let Some(Unpivot { keep, names, values }) = &self.unpivot

@@ -249,6 +249,9 @@ pub(crate) struct Checkpoint {
     pub fingerprint: Option<String>,
     /// A digest of the settings with which it last loaded a query.
     pub settings: Option<String>,
+    /// The same of those that made its keys.
+    #[serde(default)]
+    pub key_settings: Option<String>,
     /// The time of the last scan of keys, or else of the first query.
     pub keys_scanned: Option<DateTime<Utc>>,
     /// In `append` with a cursor, the source's folded headers at its first load. A row that is read again is known by

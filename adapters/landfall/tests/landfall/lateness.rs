@@ -37,3 +37,22 @@ async fn a_version_far_ahead_does_not_freeze_its_key() {
     );
     assert_eq!(site.put("b.csv", "id,city,at\n1,Hull,2025-04-01").loaded("city").await, ["Bath", "Hull"]);
 }
+
+#[tokio::test]
+async fn a_file_is_held_against_its_whole_series_also_in_a_rebuild() {
+    let site = Site::new("", BY_ID);
+    site.put_aged("s 2025-02.csv", 9, "id,v\n1,feb").run().await;
+    site.put_aged("s 2025-01.csv", 1, "id,v\n7,jan").loaded("v").await;
+    assert_says(&site.put_aged("s 2025-03.csv", 5, "id,v\n7,mar").refusal().await, "newer than s 2025-01.csv");
+    let report = site.pipeline().rebuild(landfall::Losses::Refuse).await.unwrap();
+    assert_eq!(report.refused[0].file, "s 2025-03.csv");
+}
+
+#[tokio::test]
+async fn another_folder_is_another_series_and_a_new_column_is_no_harm() {
+    let site = Site::new("", BY_ID);
+    site.put_aged("north/2025-03.csv", 9, "id,v\n1,5").put_aged("south/2025-01.csv", 8, "id,v\n2,6").run().await;
+    assert_eq!(site.put_aged("south/2025-02.csv", 7, "id,v\n2,7").loaded("v").await, ["5", "7"]);
+    assert_eq!(site.put_aged("north/2025-01.csv", 6, "id,v,w\n3,8.5,x").loaded("v").await, ["5", "7", "8.5"]);
+    site.put_aged("north/2025-02.csv", 5, "id,v,w,z\n1,5,y,y").refusal().await;
+}

@@ -1,6 +1,8 @@
 //! Rebuilds, renames and changed settings that must not lose rows without a word.
 
-use landfall::{Database, ErrorKind, Losses, OnDelete, Pipeline, PipelineBuilder, Snapshot, Staging};
+use landfall::{
+    Case, Code, ColumnRule, Database, ErrorKind, Losses, OnDelete, Pipeline, PipelineBuilder, Snapshot, Staging,
+};
 
 use crate::site::{APPEND, BY_ID, Site, assert_says};
 
@@ -96,4 +98,15 @@ async fn a_table_is_never_fed_its_own_rows() {
     let export = async |name| landfall::export(&site.pipeline(), site.path(name)).await;
     assert_says(&export("drop/a.csv").await.unwrap_err().to_string(), "the next run would load it");
     assert_eq!(export("drop/out/t.csv").await.unwrap().rows, 1);
+}
+
+#[tokio::test]
+async fn a_query_whose_keys_would_change_stops_before_it_doubles_its_rows() {
+    let site = with_source();
+    let by_v = |rule| from_source(&site).upsert(["v"]).cursor("at").stager(Staging::new().column("v", rule));
+    by_v(ColumnRule::new()).build().unwrap().run().await.unwrap();
+    let upper = by_v(ColumnRule::new().case(Case::Upper)).build().unwrap();
+    assert_eq!(upper.run().await.unwrap_err().code(), Code::SettingsChanged);
+    upper.rebuild(Losses::Accept).await.unwrap();
+    assert_eq!(site.query("SELECT v FROM t ORDER BY v"), ["B", "TEST"]);
 }

@@ -165,3 +165,10 @@ async fn a_table_in_a_first_cell_is_its_text() {
     let page = "<table><tr><th>name<th>id<tr><td><table><tr><td>Ada<td>King</table><td>1<tr><td>Bo<td>2</table>";
     assert_eq!(Site::new("", BY_ID).put("a.xls", page).loaded("id,name").await, ["1,Ada King", "2,Bo"]);
 }
+
+#[tokio::test]
+async fn keys_that_one_file_has_with_and_without_zeros_stay_apart() {
+    let site = Site::new("", BY_ID);
+    site.put("a.csv", "id,n\n0580,a\n12,b").put("b.csv", "id,n\n12,c").run().await;
+    assert_eq!(site.put("c.csv", "id,n\n0580,d").loaded("n").await, ["c", "d"]);
+}
