@@ -25,7 +25,7 @@ pub(crate) enum Trial {
     Copy(String),
     /// It has changed, and there are no prints of the rows that it had, of which so many were loaded.
     UnknownEdit(u64),
-    /// Its name and its modified time disagree on whether it is newer than `other`.
+    /// Its path and its modified time disagree on whether it is newer than `other`.
     OutOfOrder {
         other: String,
         /// Whether a row that it inserts may be one that a newer file has deleted.
@@ -43,7 +43,7 @@ impl Trial {
                 let contested = outcomes.updated + outcomes.deleted + outcomes.removed + outcomes.stale;
                 (contested > 0 || (changes && *can_delete)).then(|| {
                     let reason = format!(
-                        r#"its name and its modified time disagree on whether it is newer than {other}; set `as_of` to "modified", or else to the pattern of the names, such as "*%Y-%m-%d", and rebuild"#
+                        r#"its path and its modified time disagree on whether it is newer than {other}; set `as_of` to "modified", or else rebuild with `latest_by` or an `as_of` such as "*%Y-%m-%d""#
                     );
                     (Code::Ambiguous, reason)
                 })

@@ -10,7 +10,7 @@ use super::read::ReadExtract;
 use super::recognise::{Recogniser, Trial};
 use crate::Snapshot;
 
-/// A file with a date in its name.
+/// A file with a date in its name, or else in its folder's.
 struct Member<'a> {
     /// Its path with no digits.
     series: String,
@@ -38,7 +38,8 @@ impl<'a> Member<'a> {
     fn of(path: &'a str, modified: DateTime<Utc>, new_at: Option<usize>) -> Option<Self> {
         let (folder, name) = (path.rsplit_once('/').map_or("", |(folder, _)| folder), stem(path));
         let series = format!("{folder}/{name}").replace(|c: char| c.is_ascii_digit(), "");
-        Some(Self { series, date: date_in(&name)?, modified, path, new_at })
+        let date = date_in(&name).or_else(|| date_in(&folder.replace('/', "-")))?;
+        Some(Self { series, date, modified, path, new_at })
     }
 }
 

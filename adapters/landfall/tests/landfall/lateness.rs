@@ -56,3 +56,10 @@ async fn another_folder_is_another_series_and_a_new_column_is_no_harm() {
     assert_eq!(site.put_aged("north/2025-01.csv", 6, "id,v,w\n3,8.5,x").loaded("v").await, ["5", "7", "8.5"]);
     site.put_aged("north/2025-02.csv", 5, "id,v,w,z\n1,5,y,y").refusal().await;
 }
+
+#[tokio::test]
+async fn the_date_can_be_that_of_a_folder() {
+    let site = Site::new("", BY_ID);
+    site.put_aged("2025/02/prices.csv", 9, "id,price\n1,6").run().await;
+    assert_says(&site.put("2025/01/prices.csv", "id,price\n1,5").refusal().await, "newer than 2025/02/prices.csv");
+}
