@@ -59,6 +59,7 @@ fn a_folder_is_inspected_previewed_loaded_and_exported() {
     );
 
     desk.put("in/b.csv", "id,city,modified_on\n,Bath,2025-04-01\n2,Hull,2025-04-01\n");
+    assert_eq!(desk.json("run s.toml --rejects s.toml", 1)["error"]["kind"], "config");
     assert_eq!(desk.json("run s.toml --rejects mend.xlsx", 2)["rejects"][0]["cell"], "A2");
     assert!(desk.0.path().join("mend.xlsx").exists());
     std::fs::remove_file(desk.0.path().join("in/a.csv")).unwrap();

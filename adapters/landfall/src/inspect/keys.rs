@@ -142,7 +142,6 @@ impl Evidence {
         let is_unique = |key: &[&Filled<'_>]| files.iter().all(|rows| distinct(key, rows).len() == rows.len());
         for key in keys.iter_mut().filter(|key| !is_unique(key)) {
             let mut lines = columns.iter().filter(|other| numbers_lines(other.column));
-
             let line = lines.find(|line| is_unique(&[&key[..], &[*line]].concat()));
             key.extend(line);
         }

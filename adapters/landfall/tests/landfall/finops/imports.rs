@@ -243,3 +243,13 @@ async fn no_signed_url_reaches_a_log_an_error_the_page_or_the_database() {
     );
     assert!(seen.contains("trying again") && !seen.contains(SIGNATURE));
 }
+
+#[tokio::test]
+async fn two_files_of_one_entity_are_counted_together() {
+    let (simulator, site) = (Simulator::start().await.unwrap(), Site::new("", ""));
+    let rows = |id: i64, name: &str| landfall::polars::df!("Id" => [id], "Name" => [name]).unwrap();
+    let package = landfall::Package::builder("CountriesIn").entity("Country/regions", rows(1, "a"));
+    site.put("1.zip", package.entity("Country/regions", rows(2, "INVALID")).build().unwrap().bytes());
+    let imports = importer(simulator.url(), &site.path(""), "USMF").run().await.unwrap();
+    assert_says(&imports[0].to_string(), "partial, 1 row");
+}

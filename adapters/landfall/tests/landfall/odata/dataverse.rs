@@ -110,7 +110,7 @@ async fn a_spec_names_the_table_its_columns_and_the_sign_in() {
     let spec = |secret: &str| {
         format!(
             "name = 'p'\ncolumns.name.rename = 'title'\nmerge = {{ type = 'upsert', key = 'accountid' }}\nsink = {{ url = 'sqlite:out.db', table = 't' }}
-            [source]\ntype = 'dataverse'\nurl = '{url}'\ntable = 'account'\nselect = ['title']\nfilter = 'industrycode eq 2'
+            [source]\ntype = 'dataverse'\nurl = '{url}'\ntable = 'account'\nselect = ['title']\nskip_when.revenue = ['-1']\nfilter = 'industrycode eq 2'
             auth = {{ authority = '{url}', tenant = '{TENANT}', client_id = '{CLIENT_ID}', client_secret = '{secret}' }}"
         )
     };
